@@ -1,0 +1,1 @@
+//! The capture and commit loop of afterimage.

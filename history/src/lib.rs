@@ -1,0 +1,1 @@
+//! The column-versioned Parquet store of afterimage.

@@ -1,0 +1,1 @@
+//! Keyed state, hash-diff and incremental operators of afterimage.

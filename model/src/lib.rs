@@ -1,0 +1,1 @@
+//! Types, rows, keys and positions of afterimage.

@@ -1,0 +1,1 @@
+//! Point-in-time SQL over the store of afterimage.
