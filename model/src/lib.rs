@@ -1,1 +1,41 @@
-//! Types, rows, keys and positions of afterimage.
+//! The vocabulary that every other crate shares: types, rows, keys, positions and changes. It does no I/O.
+//!
+//! Values have one canonical spelling as bytes (see [`cell`]), so two values are equal exactly when their bytes
+//! are. Start with [`Row`], then [`Record`] (what a source reads) and [`Version`] (what history keeps).
+//!
+//! ```
+//! use afterimage_model::{RowBuilder, cell};
+//!
+//! let mut row = RowBuilder::default();
+//! row.integer(7);
+//! row.null();
+//! let row = row.finish();
+//! assert_eq!(row.cell(0).map(cell::integer), Some(7));
+//! assert_eq!(row.cell(1), None);
+//! ```
+
+mod catalog;
+pub mod cell;
+mod checkpoint;
+mod column_set;
+pub mod columnar;
+pub mod key;
+mod position;
+mod record;
+mod row;
+pub mod text;
+pub mod time;
+mod types;
+mod version;
+
+pub use catalog::{Catalog, Definition, Relation, RelationId};
+pub use cell::Cell;
+pub use checkpoint::{Checkpoint, Status};
+pub use column_set::ColumnSet;
+pub use key::Key;
+pub use position::{Gtid, Position};
+pub use record::{BoxError, Edit, Outcome, Patch, Probe, Record, Target};
+pub use row::{Row, RowBuilder};
+pub use time::Micros;
+pub use types::{Column, Schema, Type, find_name};
+pub use version::{Latest, Op, Reject, Version};

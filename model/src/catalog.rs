@@ -1,0 +1,66 @@
+//! The relations of a store. Part of the stored format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Micros, Schema, find_name};
+
+/// Unique in the store and never reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RelationId(pub u32);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Catalog {
+    /// A relation follows those that it reads.
+    pub relations: Vec<Relation>,
+    /// The greatest id ever given to a relation, a column or a nested field.
+    pub last_id: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Relation {
+    pub id: RelationId,
+    pub name: String,
+    pub schema: Schema,
+    pub definition: Definition,
+    /// How long past versions are kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retention_micros: Option<Micros>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    Source {
+        /// Where it is read from, for people. It holds no secret.
+        origin: String,
+        /// The column that says who made a change.
+        actor: Option<usize>,
+    },
+    Derived {
+        /// The `SELECT` that defines it.
+        sql: String,
+    },
+}
+
+impl Catalog {
+    pub fn find(&self, name: &str) -> Option<&Relation> {
+        find_name(self.relations.iter().map(|relation| relation.name.as_str()), name).map(|at| &self.relations[at])
+    }
+
+    pub fn get(&self, id: RelationId) -> Option<&Relation> {
+        self.relations.iter().find(|relation| relation.id == id)
+    }
+}
+
+impl Relation {
+    pub fn is_source(&self) -> bool {
+        matches!(self.definition, Definition::Source { .. })
+    }
+
+    pub fn actor(&self) -> Option<usize> {
+        match self.definition {
+            Definition::Source { actor, .. } => actor,
+            Definition::Derived { .. } => None,
+        }
+    }
+}

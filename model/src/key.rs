@@ -1,0 +1,97 @@
+//! Keys as bytes that sort as their values do. Part of the stored format.
+//!
+//! Integers are encoded by value, not by width, so a widened column keeps its keys and `INT` joins `BIGINT`.
+//! No key of a schema is a prefix of another, so keys can be joined end to end.
+
+use smallvec::SmallVec;
+
+use crate::cell::{self, Cell};
+use crate::{Row, Schema, Type};
+
+/// An ObjectId in hex fits without an allocation.
+pub type Key = SmallVec<[u8; 32]>;
+
+const NULL: u8 = 0x00;
+const PRESENT: u8 = 0x01;
+const ZERO: u8 = 0x80;
+
+/// Appends one column's value.
+pub fn push(key: &mut Key, cell: Cell<'_>, ty: &Type) {
+    let Some(bytes) = cell else { return key.push(NULL) };
+    match ty {
+        Type::Float | Type::Double => {
+            let bits = cell::float(bytes).to_bits();
+            key.push(PRESENT);
+            key.extend_from_slice(&(if bits >> 63 == 0 { bits | 1 << 63 } else { !bits }).to_be_bytes());
+        }
+        Type::String | Type::Bytes | Type::Json | Type::Array(_) | Type::Struct(_) | Type::Map(_) => {
+            key.push(PRESENT);
+            if bytes.contains(&0) {
+                for part in bytes.split_inclusive(|&byte| byte == 0) {
+                    key.extend_from_slice(part);
+                    key.extend(part.ends_with(&[0]).then_some(0xff));
+                }
+            } else {
+                key.extend_from_slice(bytes);
+            }
+            key.extend_from_slice(&[0, 0]);
+        }
+        _ => {
+            let negative = bytes.last().is_some_and(|&top| top >= 0x80);
+            let length = bytes.len() as u8;
+            key.push(if negative { ZERO - length } else { ZERO + length });
+            key.extend(bytes.iter().rev().copied());
+        }
+    }
+}
+
+pub fn of_row(row: &Row, schema: &Schema) -> Key {
+    of_columns(row, schema, &schema.key)
+}
+
+pub fn of_columns(row: &Row, schema: &Schema, columns: &[usize]) -> Key {
+    let mut key = Key::new();
+    for &index in columns {
+        push(&mut key, row.cell(index), &schema.columns[index].ty);
+    }
+    key
+}
+
+/// Decides which shard owns a key.
+pub fn routing_hash(key: &[u8]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::RowBuilder;
+
+    fn encode(ty: &Type, fill: impl FnOnce(&mut RowBuilder)) -> Key {
+        let mut row = RowBuilder::default();
+        fill(&mut row);
+        let mut key = Key::new();
+        push(&mut key, row.finish().cell(0), ty);
+        key
+    }
+
+    #[test]
+    fn keys_sort_as_their_values() {
+        let integers = [i128::MIN, -65_536, -129, -128, -1, 0, 1, 127, 128, 255, 256, i128::MAX];
+        assert!(integers.map(|value| encode(&Type::BigInt, |row| row.integer(value))).is_sorted_by(|a, b| a < b));
+        let floats = [f64::NEG_INFINITY, -2.5, 0.0, 1e-300, 3.0, f64::INFINITY, f64::NAN];
+        assert!(floats.map(|value| encode(&Type::Double, |row| row.float(value))).is_sorted_by(|a, b| a < b));
+        let strings = ["", "\0", "a", "a\0", "a\0\0", "a\x01", "ab", "한"];
+        assert!(strings.map(|text| encode(&Type::String, |row| row.bytes(text.as_bytes()))).is_sorted_by(|a, b| a < b));
+    }
+
+    #[test]
+    fn stored_bytes_never_change() {
+        assert_eq!(hex::encode(encode(&Type::Int, |row| row.integer(300))), "82012c");
+        assert_eq!(hex::encode(encode(&Type::BigInt, |row| row.integer(-2))), "7ffe");
+        assert_eq!(hex::encode(encode(&Type::String, |row| row.bytes(b"a\0b"))), "016100ff620000");
+        assert_eq!(hex::encode(encode(&Type::Double, |row| row.float(1.0))), "01bff0000000000000");
+        assert_eq!(hex::encode(encode(&Type::String, RowBuilder::null)), "00");
+        assert_eq!(routing_hash(b""), 0x2d06_8005_38d3_94c2);
+    }
+}

@@ -1,0 +1,64 @@
+//! What history keeps.
+
+use crate::{ColumnSet, Key, Micros, Position, Row};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Insert,
+    Update,
+    Delete,
+}
+
+impl Op {
+    pub fn name(self) -> &'static str {
+        match self {
+            Op::Insert => "insert",
+            Op::Update => "update",
+            Op::Delete => "delete",
+        }
+    }
+}
+
+/// One change to one key, on its way into a commit.
+#[derive(Clone, Debug)]
+pub struct Version {
+    pub key: Key,
+    /// The source's time, raised so that it never steps back for a key. History gives a derived table's
+    /// versions the time of their commit instead.
+    pub time: Micros,
+    /// The time as the source gave it.
+    pub source_time: Micros,
+    /// Its place among the changes of its commit, in the order of arrival.
+    pub ordinal: u32,
+    pub op: Op,
+    pub position: Option<Position>,
+    /// The whole row after the change; for a delete, the one before it.
+    pub row: Row,
+    /// The columns that it sets: all for an insert, none for a delete.
+    pub changed: ColumnSet,
+}
+
+/// What history knows of a key after its last version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Latest {
+    pub key: Key,
+    pub time: Micros,
+    pub source_time: Micros,
+    pub position: Option<Position>,
+    /// `None` after a delete.
+    pub row: Option<Row>,
+}
+
+/// A record set aside, whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reject {
+    /// Where it was read, for people: `products.jsonl:17` or `shop.products/0@42`.
+    pub position: String,
+    pub reason: String,
+    pub record: Vec<u8>,
+    /// The message's own key and timestamp, so that it can be decoded again.
+    pub message_key: Option<Vec<u8>>,
+    pub message_time: Option<Micros>,
+    /// The key of its row, where that could be read.
+    pub key: Option<Key>,
+}
