@@ -1,0 +1,70 @@
+"""The command line of `bench/run`."""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import cargo, history, ingest
+from bench.afterimage import Afterimage
+from bench.measure import BenchError
+from bench.shop import Shop
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench/run", description="Benchmarks afterimage beside its peers.")
+    add = parser.add_argument
+    add("workload", choices=["load", "nightly", "sale", "fan-out", "history"])
+    add("--products", type=int, default=200_000, help="default: %(default)s")
+    add("--nights", type=int, help="counting the load; default: 10 for nightly, 30 for history")
+    add("--shape", choices=["mysql", "mongodb"], default="mysql", help="of product events; default: %(default)s")
+    add("--seed", type=int, default=1)
+    add("--runs", type=int, default=5, help="timed runs of each engine or query; default: %(default)s")
+    add("--peers", nargs="*", choices=list(ingest.PEERS), help="default: every peer that can run the workload")
+    add("--cores", type=int, help="pin everything to this many cores; default: all")
+    add("--memory", help="afterimage's --memory; default: its own")
+    add("--binary", type=Path, help="default: build the release binary")
+    add("--keep", action="store_true", help="keep the input and the results, and print where")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    binary = arguments.binary.resolve() if arguments.binary else cargo.build("afterimage", "--bin=afterimage")
+    generator = cargo.build("afterimage-shop", "--example=generate")
+    if arguments.cores:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
+
+    is_history = arguments.workload == "history"
+    # Beside the build rather than in /tmp, which may be memory, where a durable commit would cost nothing.
+    cargo.BENCH_FOLDER.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=f"{arguments.workload}-", dir=cargo.BENCH_FOLDER))
+    try:
+        shop = Shop(
+            folder=folder / "input",
+            workload="nightly" if is_history else arguments.workload,
+            shape=arguments.shape,
+            products=arguments.products,
+            nights=arguments.nights or (30 if is_history else 10),
+            seed=arguments.seed,
+        )
+        shop.generate(generator)
+        print(f"{arguments.workload}: {shop.describe()}; {len(os.sched_getaffinity(0))} cores", flush=True)
+        ours = Afterimage(binary, shop, folder / "afterimage", arguments.memory)
+        if is_history:
+            history.run(ours, shop, folder, arguments.runs)
+        else:
+            ingest.run(ours, shop, folder, arguments.runs, arguments.peers)
+    finally:
+        if arguments.keep:
+            print(f"kept {folder}", file=sys.stderr)
+        else:
+            shutil.rmtree(folder)
+
+
+try:
+    main()
+except BenchError as error:
+    sys.exit(f"bench: {error}")

@@ -1,0 +1,72 @@
+"""Drives afterimage as a user does: by its commands and over HTTP."""
+
+import http.client
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.measure import BenchError, Command, Usage, run_process
+from bench.shop import Shop
+
+START_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Afterimage:
+    binary: Path
+    shop: Shop
+    store: Path
+    memory: str | None
+
+    def command(self, *arguments: str | Path) -> Command:
+        return [self.binary, *arguments, "--data", self.store, *(["--memory", self.memory] if self.memory else [])]
+
+    def ingest(self) -> Usage:
+        shutil.rmtree(self.store, ignore_errors=True)
+        return run_process(self.command("run", self.shop.pipeline, "--once"))
+
+    def sql(self, query: str, answer: Path) -> Usage:
+        return run_process(self.command("sql", "--format", "json", query), answer)
+
+    @contextmanager
+    def serve(self) -> Iterator[Callable[[str], bytes]]:
+        """Yields a function that answers a query with JSON lines, over one kept connection."""
+        port = free_port()
+        command = self.command("serve", "--http", f"127.0.0.1:{port}", "--pg", f"127.0.0.1:{free_port()}")
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+            try:
+                with closing(connect(port, server)) as connection:
+                    yield lambda query: post(connection, query)
+            finally:
+                server.terminate()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def connect(port: int, server: "subprocess.Popen[bytes]") -> http.client.HTTPConnection:
+    connection = http.client.HTTPConnection("127.0.0.1", port)
+    deadline = time.monotonic() + START_SECONDS
+    while server.poll() is None and time.monotonic() < deadline:
+        try:
+            connection.connect()
+            return connection
+        except ConnectionRefusedError:
+            time.sleep(0.05)
+    raise BenchError("`afterimage serve` did not start")
+
+
+def post(connection: http.client.HTTPConnection, query: str) -> bytes:
+    connection.request("POST", "/v1/sql", query.encode())
+    response = connection.getresponse()
+    body = response.read()
+    if response.status != 200:
+        raise BenchError(f"{query}: HTTP {response.status}: {body.decode(errors='replace')}")
+    return body
