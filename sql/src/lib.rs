@@ -1,1 +1,45 @@
-//! The SQL dialect and pipeline planner of afterimage.
+//! The SQL dialect, and the plan of a pipeline file.
+//!
+//! [`Pipeline::parse`] checks a whole file and plans its derived tables; it refuses what cannot be kept up
+//! incrementally. [`Pipeline::bind`] then fits it onto a store's catalog. Queries share the dialect through
+//! [`parse_statement`], [`resolve_names`] and [`session_builder`]. Nothing here reads data.
+//!
+//! ```
+//! use afterimage_sql::Pipeline;
+//!
+//! let text = "CREATE TABLE t (id INT PRIMARY KEY, n INT) WITH (FILE = 't.jsonl', VALUE_FORMAT = 'JSON');
+//!             CREATE TABLE big AS SELECT n, id FROM t WHERE n > 9;";
+//! let pipeline = Pipeline::parse(text, ".".as_ref(), &|_| None)?;
+//! assert_eq!(pipeline.tables[1].relation.schema.key, [1]);
+//! # Ok::<(), afterimage_sql::SqlError>(())
+//! ```
+
+mod columns;
+mod derived;
+mod dialect;
+mod error;
+mod evolve;
+mod expressions;
+mod flatten;
+mod join_order;
+mod join_plan;
+mod names;
+mod options;
+mod pipeline;
+mod session;
+mod settings;
+mod source;
+#[cfg(test)]
+mod tests;
+
+pub use derived::{Derivation, plan_derived};
+pub use dialect::parse_statement;
+pub use error::SqlError;
+pub use evolve::{Binding, Change};
+pub use expressions::compile;
+pub use join_plan::{Input, JoinKind, JoinPlan, Link, Step};
+pub use names::resolve_names;
+pub use pipeline::{Body, Pipeline, Table};
+pub use session::{base_session, session_builder};
+pub use settings::{Secret, Settings};
+pub use source::{DecimalHandling, FileFormat, Origin, SourceSpec, Start, TimeColumn, ValueFormat};

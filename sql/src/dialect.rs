@@ -1,0 +1,151 @@
+//! Text to tokens to statements: ksqlDB's spelling on top of the generic SQL parser.
+
+use std::any::TypeId;
+
+use datafusion::sql::sqlparser::ast::Statement;
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, SnowflakeDialect};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use crate::SqlError;
+
+/// The parser asks which stock dialect it has in many places, so this one passes for `poses_as`.
+#[derive(Debug)]
+struct Afterimage {
+    poses_as: fn() -> TypeId,
+}
+
+/// Only Snowflake's tokenizer reads `//` comments.
+static TOKENIZING: Afterimage = Afterimage { poses_as: TypeId::of::<SnowflakeDialect> };
+static PARSING: Afterimage = Afterimage { poses_as: TypeId::of::<GenericDialect> };
+
+macro_rules! enable {
+    ($($feature:ident),* $(,)?) => { $(fn $feature(&self) -> bool { true })* };
+}
+
+impl Dialect for Afterimage {
+    fn dialect(&self) -> TypeId {
+        (self.poses_as)()
+    }
+
+    fn is_delimited_identifier_start(&self, character: char) -> bool {
+        matches!(character, '"' | '`')
+    }
+
+    fn is_identifier_start(&self, character: char) -> bool {
+        character.is_alphabetic() || character == '_'
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        character.is_alphanumeric() || matches!(character, '_' | '$')
+    }
+
+    enable!(
+        supports_table_versioning,
+        supports_group_by_expr,
+        supports_left_associative_joins_without_parens,
+        supports_window_function_null_treatment_arg,
+        supports_window_clause_named_window_reference,
+        supports_dictionary_syntax,
+        support_map_literal_syntax,
+        supports_struct_literal,
+        supports_select_wildcard_except,
+        supports_select_wildcard_exclude,
+        supports_select_wildcard_replace,
+        supports_filter_during_aggregation,
+        supports_named_fn_args_with_assignment_operator,
+        supports_explain_with_utility_options,
+        supports_parens_around_table_factor,
+        supports_string_escape_constant,
+        supports_unicode_string_literal,
+        supports_array_typedef_with_brackets,
+        supports_bitwise_shift_operators,
+        supports_nested_comments,
+        supports_start_transaction_modifier,
+        allow_extract_custom,
+        allow_extract_single_quotes,
+    );
+}
+
+/// Parses one query or other statement. Names are as written: see [`crate::resolve_names`].
+pub fn parse_statement(text: &str) -> Result<Statement, SqlError> {
+    let parse = || {
+        let mut parser = parser(tokenize(text)?);
+        let statement = parser.parse_statement()?;
+        while parser.consume_token(&Token::SemiColon) {}
+        match parser.peek_token_ref() {
+            TokenWithSpan { token: Token::EOF, .. } => Ok(statement),
+            extra => {
+                Err(SqlError::new(format!("expected the end of the statement, found {extra}")).at(extra.span.start))
+            }
+        }
+    };
+    parse().map_err(|error: SqlError| error.within(text))
+}
+
+pub(crate) fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    Parser::new(&PARSING).with_tokens_with_locations(tokens)
+}
+
+/// The tokens without white space, and with what the parser would misread spelled its way.
+pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
+    let written = Tokenizer::new(&TOKENIZING, text).tokenize_with_location()?;
+    let mut written = written.into_iter().filter(|token| !matches!(token.token, Token::Whitespace(_))).peekable();
+    let mut tokens = Vec::new();
+    while let Some(TokenWithSpan { token, span }) = written.next() {
+        let (spelling, span) = match (token, written.peek()) {
+            // The parser's `->` binds looser than `=`; a subscript binds as a field access should.
+            (Token::Arrow, Some(TokenWithSpan { token: Token::Word(field), span })) => {
+                let subscript =
+                    (vec![Token::LBracket, Token::SingleQuotedString(field.value.clone()), Token::RBracket], *span);
+                written.next();
+                subscript
+            }
+            // Other numbers with a point are exact decimals.
+            (Token::Number(number, _), _) if number.contains(['e', 'E']) => {
+                (vec![Token::make_keyword("DOUBLE"), Token::SingleQuotedString(number)], span)
+            }
+            // After a table's name these would start Snowflake's time travel, but here they are plain names.
+            (Token::Word(mut word), next) if is_plain_name(word.keyword, next) => {
+                word.keyword = Keyword::NoKeyword;
+                (vec![Token::Word(word)], span)
+            }
+            (token, _) => (vec![token], span),
+        };
+        tokens.extend(spelling.into_iter().map(|token| TokenWithSpan::new(token, span)));
+    }
+    Ok(tokens)
+}
+
+fn is_plain_name(keyword: Keyword, next: Option<&TokenWithSpan>) -> bool {
+    let before_time =
+        matches!(next, Some(TokenWithSpan { token: Token::Word(word), .. }) if word.keyword == Keyword::TIME);
+    matches!(keyword, Keyword::CHANGES | Keyword::BEFORE) || (keyword == Keyword::AT && !before_time)
+}
+
+/// Takes the next token if it is this unquoted word, keyword or not.
+pub(crate) fn take_word(parser: &mut Parser<'_>, wanted: &str) -> bool {
+    let found = matches!(&parser.peek_token_ref().token,
+        Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
+    if found {
+        parser.advance_token();
+    }
+    found
+}
+
+/// An error at the next token.
+pub(crate) fn error_here(parser: &Parser<'_>, message: impl Into<String>) -> SqlError {
+    SqlError::new(message).at(parser.peek_token_ref().span.start)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_access_binds_tighter_than_a_comparison() {
+        let statement = parse_statement("SELECT 1 FROM t before // it's a comment\nWHERE a->`b c`[1]->d = 1;").unwrap();
+        assert_eq!(statement.to_string(), "SELECT 1 FROM t before WHERE a['b c'][1]['d'] = 1");
+    }
+}

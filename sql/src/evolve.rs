@@ -1,0 +1,197 @@
+//! Fits an edited pipeline onto the catalog that a store already has.
+
+use std::fmt;
+
+use afterimage_model::{Catalog, Column, Relation, RelationId, Type};
+
+use crate::{Body, Pipeline, SqlError};
+
+/// The catalog that running a pipeline would commit, and how it differs from the stored one.
+pub struct Binding {
+    pub catalog: Catalog,
+    pub changes: Vec<Change>,
+    /// The derived tables whose rows must be worked out from their inputs.
+    pub rebuilt: Vec<RelationId>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Change {
+    AddTable {
+        table: String,
+    },
+    AddColumn {
+        table: String,
+        column: String,
+    },
+    Widen {
+        table: String,
+        column: String,
+        to: String,
+    },
+    Rebuild {
+        table: String,
+    },
+    /// A derived table that the file no longer declares.
+    Drop {
+        table: String,
+    },
+    /// A source table that the file no longer declares: it keeps its history, and is not read.
+    Retire {
+        table: String,
+    },
+}
+
+impl Pipeline {
+    /// Gives each relation, column and field its id. Refuses an edit that would lose history.
+    pub fn bind(&mut self, stored: &Catalog) -> Result<Binding, SqlError> {
+        let mut binder = Binder { last_id: stored.last_id, changes: Vec::new() };
+        let mut rebuilt = Vec::new();
+        let mut altered: Vec<String> = Vec::new();
+        for table in &mut self.tables {
+            let relation = &mut table.relation;
+            let old = stored.find(&relation.name).filter(|old| old.is_source() || !relation.is_source());
+            binder.relation(relation, old).map_err(|error| error.at(table.at).within(&self.text))?;
+            let is_altered = old.is_none_or(|old| old.schema != relation.schema);
+            if let Body::Derived(derivation) = &table.body {
+                let reads_altered = derivation.join.inputs.iter().any(|input| altered.contains(&input.table));
+                if is_altered || reads_altered || old.is_some_and(|old| old.definition != relation.definition) {
+                    rebuilt.push(relation.id);
+                    binder.changes.extend(old.map(|_| Change::Rebuild { table: relation.name.clone() }));
+                }
+            }
+            altered.extend(is_altered.then(|| relation.name.clone()));
+        }
+
+        let mut relations = Vec::new();
+        for old in stored.relations.iter().filter(|old| self.tables.iter().all(|table| table.relation.id != old.id)) {
+            let table = old.name.clone();
+            binder.changes.push(if old.is_source() { Change::Retire { table } } else { Change::Drop { table } });
+            relations.extend(old.is_source().then(|| old.clone()));
+        }
+        relations.extend(self.tables.iter().map(|table| table.relation.clone()));
+        Ok(Binding { catalog: Catalog { relations, last_id: binder.last_id }, changes: binder.changes, rebuilt })
+    }
+}
+
+struct Binder {
+    last_id: u32,
+    changes: Vec<Change>,
+}
+
+impl Binder {
+    fn next_id(&mut self) -> u32 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    fn relation(&mut self, new: &mut Relation, old: Option<&Relation>) -> Result<(), SqlError> {
+        let table = new.name.clone();
+        let Some(old) = old else {
+            new.id = RelationId(self.next_id());
+            self.assign_ids(&mut new.schema.columns, &[]);
+            self.changes.push(Change::AddTable { table });
+            return Ok(());
+        };
+        let refuse = |what: String| {
+            Err(SqlError::new(format!("{what}, which would lose its history; undo that, or give the table a new name")))
+        };
+        if old.is_source() && !new.is_source() {
+            return refuse(format!("{table} is a source table in the store and a derived one here"));
+        }
+        new.id = old.id;
+        self.assign_ids(&mut new.schema.columns, &old.schema.columns);
+        let same_key = new.schema.key.len() == old.schema.key.len()
+            && new.schema.key_columns().zip(old.schema.key_columns()).all(|(new, old)| keeps_key_bytes(old, new));
+        if !same_key {
+            return refuse(format!("the key of {table} has changed"));
+        }
+        if !new.is_source() {
+            return Ok(());
+        }
+        for old in &old.schema.columns {
+            match Column::find(&new.schema.columns, &old.name).map(|at| &new.schema.columns[at]) {
+                None => return refuse(format!("the column {table}.{} is gone", old.name)),
+                Some(new) if new.id != old.id => {
+                    return refuse(format!(
+                        "{table}.{} is narrowed or changed from {} to {}",
+                        old.name, old.ty, new.ty
+                    ));
+                }
+                Some(new) if new.ty.to_arrow() != old.ty.to_arrow() => {
+                    let (table, column) = (table.clone(), new.name.clone());
+                    self.changes.push(Change::Widen { table, column, to: new.ty.to_string() });
+                }
+                Some(_) => {}
+            }
+        }
+        let added = new.schema.columns.iter().filter(|new| old.schema.columns.iter().all(|old| old.id != new.id));
+        self.changes.extend(added.map(|new| Change::AddColumn { table: table.clone(), column: new.name.clone() }));
+        Ok(())
+    }
+
+    /// A column keeps its id while its type holds every value that it held.
+    fn assign_ids(&mut self, columns: &mut [Column], old_columns: &[Column]) {
+        let heirs: Vec<_> = old_columns.iter().map(|old| Column::find(columns, &old.name)).collect();
+        for (at, column) in columns.iter_mut().enumerate() {
+            let old = heirs.iter().position(|heir| *heir == Some(at)).map(|old| &old_columns[old]);
+            let old = old.filter(|old| widens(&old.ty, &column.ty));
+            column.id = old.map_or_else(|| self.next_id(), |old| old.id);
+            self.assign_nested_ids(&mut column.ty, old.map(|old| &old.ty));
+        }
+    }
+
+    fn assign_nested_ids(&mut self, ty: &mut Type, old: Option<&Type>) {
+        match (ty, old) {
+            (Type::Struct(fields), Some(Type::Struct(old))) => self.assign_ids(fields, old),
+            (Type::Struct(fields), _) => self.assign_ids(fields, &[]),
+            (Type::Array(item) | Type::Map(item), Some(Type::Array(old) | Type::Map(old))) => {
+                self.assign_nested_ids(item, Some(old));
+            }
+            (Type::Array(item) | Type::Map(item), _) => self.assign_nested_ids(item, None),
+            _ => {}
+        }
+    }
+}
+
+fn keeps_key_bytes(old: &Column, new: &Column) -> bool {
+    old.id == new.id && scale(&old.ty) == scale(&new.ty) && (!old.ty.is_nested() || old.ty == new.ty)
+}
+
+/// The digits after the point, of an exact number.
+fn scale(ty: &Type) -> Option<u8> {
+    match ty {
+        Type::Decimal { scale, .. } => Some(*scale),
+        _ => ty.is_integer().then_some(0),
+    }
+}
+
+fn widens(old: &Type, new: &Type) -> bool {
+    if let (Some(old_scale), Some(new_scale)) = (scale(old), scale(new)) {
+        let Some(((old_least, old_most), (least, most))) = old.integer_range().zip(new.integer_range()) else {
+            return false;
+        };
+        let factor = new_scale.checked_sub(old_scale).map(|digits| 10_i128.pow(digits.into()));
+        return factor.is_some_and(|factor| least / factor <= old_least && old_most <= most / factor);
+    }
+    match (old, new) {
+        (Type::Float, Type::Double) | (Type::Timestamp { .. }, Type::Timestamp { .. }) => true,
+        (Type::Array(old), Type::Array(new)) | (Type::Map(old), Type::Map(new)) => widens(old, new),
+        (Type::Struct(old), Type::Struct(new)) => {
+            old.iter().all(|old| Column::find(new, &old.name).is_some_and(|at| widens(&old.ty, &new[at].ty)))
+        }
+        _ => old == new,
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Change::AddTable { table } => write!(f, "add {table}"),
+            Change::AddColumn { table, column } => write!(f, "add the column {table}.{column}"),
+            Change::Widen { table, column, to } => write!(f, "widen {table}.{column} to {to}"),
+            Change::Rebuild { table } => write!(f, "rebuild {table} from the store"),
+            Change::Drop { table } => write!(f, "drop the derived table {table}"),
+            Change::Retire { table } => write!(f, "keep the history of {table} without reading its source"),
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! Respells each name in a statement as it was declared, since DataFusion matches names exactly.
+
+use std::ops::ControlFlow;
+
+use afterimage_model::{Catalog, find_name};
+use datafusion::sql::sqlparser::ast::{
+    AccessExpr, Expr, FunctionArg, FunctionArgExpr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart,
+    Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, Subscript, TableAlias, TableFactor,
+    TableWithJoins, Value, VisitMut, VisitorMut,
+};
+
+/// A name matches exactly first, then in any letter case. One that matches no table of `catalog` and none of
+/// their columns is folded to lower case unless quoted, which is how system tables and columns are spelled.
+pub fn resolve_names(statement: &mut Statement, catalog: &Catalog) {
+    let ControlFlow::Continue(()) = statement.visit(&mut Resolver { catalog, ctes: Vec::new(), scopes: Vec::new() });
+}
+
+/// A table as one query sees it.
+#[derive(Clone)]
+struct Visible {
+    name: String,
+    columns: Vec<String>,
+}
+
+struct Resolver<'a> {
+    catalog: &'a Catalog,
+    ctes: Vec<Visible>,
+    /// Innermost last. The aliases of a select list stand as a table with no name.
+    scopes: Vec<Vec<Visible>>,
+}
+
+impl VisitorMut for Resolver<'_> {
+    type Break = std::convert::Infallible;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        self.declare_ctes(query);
+        // ORDER BY belongs to the query, and sees what its first SELECT does.
+        let scope = first_select(&query.body).map(|select| self.scope(select)).unwrap_or_default();
+        self.scopes.push(scope);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        self.forget_ctes(query);
+        self.scopes.pop();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+        select.projection.iter_mut().for_each(name_after_field);
+        let scope = self.scope(select);
+        self.scopes.push(scope);
+        for item in &mut select.projection {
+            if let SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) = item {
+                idents(name).for_each(|table| _ = self.respell_table(table));
+            }
+        }
+        for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
+            use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
+            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) =
+                &mut join.join_operator
+                && let JoinConstraint::Using(columns) = on
+            {
+                columns.iter_mut().flat_map(idents).for_each(|column| self.respell_column(column));
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Self::Break> {
+        self.scopes.pop();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {
+        if let TableFactor::Table { name, args, .. } = factor {
+            let known = (name.0.len() == 1 && args.is_none()).then(|| self.table(&last_name(name))).flatten();
+            idents(name).for_each(|part| respell(part, known.iter().map(|table| table.name.as_str())));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        match expr {
+            Expr::Identifier(column) => self.respell_column(column),
+            Expr::CompoundIdentifier(parts) => {
+                if let [first, second, ..] = parts.as_mut_slice() {
+                    self.respell_pair(first, second);
+                }
+            }
+            // `t.column[1]` parses as a chain on `t`. Its parts would be visited one by one, as columns.
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                if let (Expr::Identifier(first), Some(AccessExpr::Dot(Expr::Identifier(second)))) =
+                    (root.as_ref(), access_chain.first())
+                {
+                    **root = Expr::CompoundIdentifier(vec![first.clone(), second.clone()]);
+                    access_chain.remove(0);
+                }
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+impl Resolver<'_> {
+    fn respell_column(&self, column: &mut Ident) {
+        let mut scopes = self.scopes.iter().rev().map(|scope| scope.iter().flat_map(Visible::column_names));
+        let declaring = scopes.find(|names| find_name(names.clone(), &column.value).is_some());
+        respell(column, declaring.into_iter().flatten());
+    }
+
+    fn respell_table(&self, name: &mut Ident) -> Option<&Visible> {
+        let table = self.scopes.iter().rev().find_map(|scope| find(scope, &name.value))?;
+        name.value.clone_from(&table.name);
+        Some(table)
+    }
+
+    /// `table.column`, or else `column.field`.
+    fn respell_pair(&self, first: &mut Ident, second: &mut Ident) {
+        match self.respell_table(first) {
+            Some(table) => respell(second, table.column_names()),
+            None => self.respell_column(first),
+        }
+    }
+
+    fn table(&self, name: &str) -> Option<Visible> {
+        let innermost_first: Vec<_> = self.ctes.iter().rev().cloned().collect();
+        find(&innermost_first, name).cloned().or_else(|| {
+            let relation = self.catalog.find(name)?;
+            let columns = relation.schema.columns.iter().map(|column| column.name.clone()).collect();
+            Some(Visible { name: relation.name.clone(), columns })
+        })
+    }
+
+    fn scope(&mut self, select: &Select) -> Vec<Visible> {
+        let mut scope = Vec::new();
+        select.from.iter().for_each(|from| self.add_tables(from, &mut scope));
+        let aliases = select.projection.iter().filter_map(|item| match item {
+            SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
+            _ => None,
+        });
+        scope.push(Visible { name: String::new(), columns: aliases.collect() });
+        scope
+    }
+
+    fn add_tables(&mut self, from: &TableWithJoins, scope: &mut Vec<Visible>) {
+        for factor in std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation)) {
+            let unknown = |name: String| Visible { name, columns: Vec::new() };
+            let (table, alias) = match factor {
+                TableFactor::Table { name, alias, args: None, .. } => {
+                    (self.table(&last_name(name)).unwrap_or_else(|| unknown(last_name(name).to_lowercase())), alias)
+                }
+                // A table function has the columns of the table that it names.
+                TableFactor::Table { name, alias, args: Some(call), .. } => {
+                    let table = call.args.first().and_then(named_table).and_then(|table| self.table(table));
+                    let columns = table.map(|table| table.columns).unwrap_or_default();
+                    (Visible { name: last_name(name).to_lowercase(), columns }, alias)
+                }
+                TableFactor::Derived { subquery, alias, .. } => {
+                    (Visible { name: String::new(), columns: self.output_names(subquery) }, alias)
+                }
+                TableFactor::NestedJoin { table_with_joins, .. } => {
+                    self.add_tables(table_with_joins, scope);
+                    continue;
+                }
+                TableFactor::UNNEST { alias, .. } | TableFactor::Function { alias, .. } => {
+                    (unknown(String::new()), alias)
+                }
+                _ => continue,
+            };
+            scope.push(match alias {
+                Some(alias) => aliased(table.columns, alias),
+                None => table,
+            });
+        }
+    }
+
+    fn output_names(&mut self, query: &Query) -> Vec<String> {
+        let Some(select) = first_select(&query.body) else { return Vec::new() };
+        self.declare_ctes(query);
+        let scope = self.scope(select);
+        self.forget_ctes(query);
+        let visible: Vec<_> = scope.iter().flat_map(Visible::column_names).collect();
+        let declared = |name: &Ident| {
+            let mut name = name.clone();
+            respell(&mut name, visible.iter().copied());
+            vec![name.value]
+        };
+        let names = select.projection.iter().flat_map(|item| match item {
+            SelectItem::ExprWithAlias { alias, .. } => vec![alias.value.clone()],
+            SelectItem::UnnamedExpr(Expr::Identifier(name)) => declared(name),
+            SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => parts.last().map(declared).unwrap_or_default(),
+            SelectItem::UnnamedExpr(expr) => accessed_field(expr).into_iter().collect(),
+            _ => visible.iter().map(|&name| name.to_owned()).collect(),
+        });
+        names.collect()
+    }
+
+    fn declare_ctes(&mut self, query: &Query) {
+        for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
+            let columns = self.output_names(&cte.query);
+            self.ctes.push(aliased(columns, &cte.alias));
+        }
+    }
+
+    fn forget_ctes(&mut self, query: &Query) {
+        self.ctes.truncate(self.ctes.len() - query.with.as_ref().map_or(0, |with| with.cte_tables.len()));
+    }
+}
+
+impl Visible {
+    fn column_names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.columns.iter().map(String::as_str)
+    }
+}
+
+fn find<'a>(tables: &'a [Visible], name: &str) -> Option<&'a Visible> {
+    find_name(tables.iter().map(|table| table.name.as_str()), name).map(|at| &tables[at])
+}
+
+fn respell<'a>(name: &mut Ident, mut declared: impl Iterator<Item = &'a str> + Clone) {
+    match find_name(declared.clone(), &name.value).and_then(|at| declared.nth(at)) {
+        Some(spelling) => spelling.clone_into(&mut name.value),
+        None if name.quote_style.is_none() => name.value = name.value.to_lowercase(),
+        None => {}
+    }
+}
+
+fn aliased(columns: Vec<String>, alias: &TableAlias) -> Visible {
+    let renamed = alias.columns.iter().map(|column| column.name.value.clone());
+    Visible {
+        name: alias.name.value.clone(),
+        columns: renamed.chain(columns.into_iter().skip(alias.columns.len())).collect(),
+    }
+}
+
+/// `SELECT a->b` gives a column named `b`.
+fn name_after_field(item: &mut SelectItem) {
+    if let SelectItem::UnnamedExpr(expr) = item
+        && let Some(field) = accessed_field(expr)
+    {
+        *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', field) };
+    }
+}
+
+fn accessed_field(expr: &Expr) -> Option<String> {
+    let Expr::CompoundFieldAccess { access_chain, .. } = expr else { return None };
+    let AccessExpr::Subscript(Subscript::Index { index }) = access_chain.last()? else { return None };
+    text_of(index).map(str::to_owned)
+}
+
+fn named_table(argument: &FunctionArg) -> Option<&str> {
+    match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Identifier(name))) => Some(&name.value),
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => text_of(expr),
+        _ => None,
+    }
+}
+
+fn text_of(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Value(literal) => match &literal.value {
+            Value::SingleQuotedString(text) => Some(text),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+fn first_select(body: &SetExpr) -> Option<&Select> {
+    match body {
+        SetExpr::Select(select) => Some(select),
+        SetExpr::Query(query) => first_select(&query.body),
+        SetExpr::SetOperation { left, .. } => first_select(left),
+        _ => None,
+    }
+}
+
+fn idents(name: &mut ObjectName) -> impl Iterator<Item = &mut Ident> {
+    name.0.iter_mut().filter_map(|part| match part {
+        ObjectNamePart::Identifier(ident) => Some(ident),
+        ObjectNamePart::Function(_) => None,
+    })
+}
+
+fn last_name(name: &ObjectName) -> String {
+    name.0.last().and_then(ObjectNamePart::as_ident).map(|ident| ident.value.clone()).unwrap_or_default()
+}

@@ -1,0 +1,117 @@
+//! A `WITH (...)` list, and the `${X}` variables in its values.
+
+use afterimage_model::Micros;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token};
+
+use crate::SqlError;
+use crate::dialect::{error_here, take_word};
+use crate::error::nearest;
+
+/// Looks up an environment variable.
+pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// Each option is taken by the code that knows it; [`Options::finish`] refuses the rest.
+pub(crate) struct Options {
+    given: Vec<Setting>,
+    asked: Vec<&'static str>,
+}
+
+/// One `NAME = value`.
+pub(crate) struct Setting {
+    pub name: String,
+    /// With its variables filled in. It may hold a secret: messages use `written`.
+    pub value: String,
+    pub written: String,
+    pub at: Location,
+}
+
+impl Options {
+    /// Reads the list, if one is next.
+    pub fn parse(parser: &mut Parser<'_>, environment: Environment<'_>) -> Result<Self, SqlError> {
+        let mut given: Vec<Setting> = Vec::new();
+        if take_word(parser, "WITH") {
+            parser.expect_token(&Token::LParen)?;
+            while given.is_empty() || parser.consume_token(&Token::Comma) {
+                let name = parser.parse_identifier()?;
+                let option = Setting::parse(parser, name.value.to_uppercase(), name.span.start, environment)?;
+                if given.iter().any(|other| other.name == option.name) {
+                    return Err(option.error("it is given twice; keep one"));
+                }
+                given.push(option);
+            }
+            parser.expect_token(&Token::RParen)?;
+        }
+        Ok(Self { given, asked: Vec::new() })
+    }
+
+    pub fn take(&mut self, name: &'static str) -> Option<Setting> {
+        self.asked.push(name);
+        self.given.iter().position(|option| option.name == name).map(|at| self.given.remove(at))
+    }
+
+    /// An option whose value is one of a few words.
+    pub fn choice<T: Copy>(&mut self, name: &'static str, choices: &[(&str, T)]) -> Result<Option<T>, SqlError> {
+        let Some(option) = self.take(name) else { return Ok(None) };
+        let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(option.value.trim()));
+        chosen.map(|(_, value)| Some(*value)).ok_or_else(|| {
+            let words: Vec<_> = choices.iter().map(|(word, _)| format!("'{word}'")).collect();
+            option.error(format!("write one of {}", words.join(", ")))
+        })
+    }
+
+    pub fn flag(&mut self, name: &'static str) -> Result<Option<bool>, SqlError> {
+        self.choice(name, &[("true", true), ("false", false)])
+    }
+
+    pub fn duration(&mut self, name: &'static str) -> Result<Option<Micros>, SqlError> {
+        let Some(option) = self.take(name) else { return Ok(None) };
+        let duration = humantime::parse_duration(&option.value.to_lowercase()).ok();
+        let micros = duration.and_then(|duration| Micros::try_from(duration.as_micros()).ok());
+        micros.map(Some).ok_or_else(|| option.error("write a length of time, such as '90 days'"))
+    }
+
+    pub fn finish(&self) -> Result<(), SqlError> {
+        let Some(unknown) = self.given.first() else { return Ok(()) };
+        let hint = nearest(&unknown.name, self.asked.iter().copied());
+        Err(SqlError::new(format!("{} is not an option here{hint}", unknown.name)).at(unknown.at))
+    }
+}
+
+impl Setting {
+    /// Reads `= value`. Its errors never show the value.
+    pub fn parse(
+        parser: &mut Parser<'_>,
+        name: String,
+        at: Location,
+        environment: Environment<'_>,
+    ) -> Result<Self, SqlError> {
+        if !parser.consume_token(&Token::Eq) {
+            return Err(error_here(parser, format!("write {name} = 'value'")));
+        }
+        let written = match parser.next_token().token {
+            Token::SingleQuotedString(text) | Token::Number(text, _) => text,
+            Token::Word(word) if word.quote_style.is_none() => word.value,
+            _ => return Err(SqlError::new(format!("write the value of {name} in single quotes")).at(at)),
+        };
+        let value = expand(&written, environment).map_err(|error| error.at(at))?;
+        Ok(Self { name, value, written, at })
+    }
+
+    pub fn error(&self, remedy: impl std::fmt::Display) -> SqlError {
+        SqlError::new(format!("{} = '{}' will not do: {remedy}", self.name, self.written)).at(self.at)
+    }
+}
+
+/// Fills in each `${X}`. A variable's value stays text: it is not expanded or parsed again.
+fn expand(written: &str, environment: Environment<'_>) -> Result<String, SqlError> {
+    let mut parts = written.split("${");
+    let mut value = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (name, rest) = part.split_once('}').ok_or_else(|| SqlError::new("a ${ has no closing }"))?;
+        value +=
+            &environment(name).ok_or_else(|| SqlError::new(format!("the environment variable {name} is not set")))?;
+        value += rest;
+    }
+    Ok(value)
+}

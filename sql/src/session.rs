@@ -1,0 +1,127 @@
+//! DataFusion, set up for the dialect's types and expressions.
+
+use std::sync::{Arc, LazyLock};
+
+use afterimage_model::{Type, find_name};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::config::ConfigOptions;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr, TypePlanner};
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlan};
+use datafusion::optimizer::{Analyzer, AnalyzerRule};
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::ast::DataType as SqlType;
+
+/// A session that plans the dialect. Change its settings through [`SessionStateBuilder::config`].
+pub fn session_builder() -> SessionStateBuilder {
+    let mut config = SessionConfig::new();
+    let options = config.options_mut();
+    options.sql_parser.enable_ident_normalization = false;
+    options.sql_parser.parse_float_as_decimal = true;
+    options.sql_parser.map_string_types_to_utf8view = false;
+    options.sql_parser.collect_spans = true;
+    options.execution.time_zone = Some("UTC".into());
+
+    let mut rules = Analyzer::new().rules;
+    rules.insert(0, Arc::new(FloatsStayFloats));
+    SessionStateBuilder::new()
+        .with_config(config)
+        .with_expr_planners(vec![Arc::new(FieldNames)])
+        .with_type_planner(Arc::new(Types))
+        .with_analyzer_rules(rules)
+        .with_default_features()
+}
+
+/// A shared session with no tables, for planning and compiling expressions.
+pub fn base_session() -> &'static SessionState {
+    static SESSION: LazyLock<SessionState> = LazyLock::new(|| session_builder().build());
+    &SESSION
+}
+
+/// Casts and literals get the Arrow types that columns have.
+#[derive(Debug)]
+pub(crate) struct Types;
+
+impl TypePlanner for Types {
+    fn plan_type_field(&self, written: &SqlType) -> Result<Option<FieldRef>> {
+        let ty = match written {
+            SqlType::Timestamp(..) | SqlType::Datetime(_) => Type::TIMESTAMP,
+            SqlType::Time(..) => Type::Time,
+            SqlType::Bytes(_) => Type::Bytes,
+            SqlType::JSON => Type::Json,
+            _ => return Ok(None),
+        };
+        Ok(Some(Arc::new(Field::new("", ty.to_arrow(), true))))
+    }
+}
+
+/// A struct's fields match in any letter case, as columns do.
+#[derive(Debug)]
+struct FieldNames;
+
+impl ExprPlanner for FieldNames {
+    fn plan_field_access(
+        &self,
+        mut access: RawFieldAccessExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        if let GetFieldAccess::NamedStructField { name: ScalarValue::Utf8(Some(name)) } = &mut access.field_access
+            && let Ok(DataType::Struct(fields)) = access.expr.get_type(schema)
+            && let Some(at) = find_name(fields.iter().map(|field| field.name().as_str()), name)
+        {
+            name.clone_from(fields[at].name());
+        }
+        Ok(PlannerResult::Original(access))
+    }
+}
+
+/// Where a float meets a decimal, the decimal becomes a float. DataFusion would round the float to 15 places,
+/// and fail on a large one, so that `weight > 0.5` could give a wrong answer or none.
+#[derive(Debug)]
+struct FloatsStayFloats;
+
+impl AnalyzerRule for FloatsStayFloats {
+    fn name(&self) -> &str {
+        "floats_stay_floats"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let rewrite = |plan: LogicalPlan| {
+            let schema = merge_schema(&plan.inputs());
+            let names = NamePreserver::new(&plan);
+            let rewritten = plan.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(expr.transform_up(|expr| cast_decimals(expr, &schema))?.update_data(|expr| name.restore(expr)))
+            })?;
+            rewritten.map_data(LogicalPlan::recompute_schema)
+        };
+        plan.transform_up_with_subqueries(rewrite).data()
+    }
+}
+
+fn cast_decimals(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let operands: Vec<&mut Expr> = match &mut expr {
+        Expr::BinaryExpr(binary) => vec![&mut binary.left, &mut binary.right],
+        Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
+        Expr::InList(list) => std::iter::once(list.expr.as_mut()).chain(&mut list.list).collect(),
+        Expr::Case(case) => {
+            case.when_then_expr.iter_mut().map(|(_, then)| then.as_mut()).chain(case.else_expr.as_deref_mut()).collect()
+        }
+        Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "nvl" | "nullif" | "greatest" | "least") => {
+            call.args.iter_mut().collect()
+        }
+        _ => Vec::new(),
+    };
+    let types: Vec<_> = operands.iter().map(|operand| operand.get_type(schema).unwrap_or(DataType::Null)).collect();
+    let Some(float) = types.iter().filter(|ty| ty.is_floating()).max() else { return Ok(Transformed::no(expr)) };
+    let mut changed = false;
+    for (operand, _) in operands.into_iter().zip(&types).filter(|(_, ty)| ty.is_decimal()) {
+        *operand = std::mem::take(operand).cast_to(float, schema)?;
+        changed = true;
+    }
+    Ok(Transformed::new_transformed(expr, changed))
+}

@@ -1,0 +1,167 @@
+//! The options of a source table.
+
+use std::path::{Path, PathBuf};
+
+use afterimage_model::{ColumnSet, Micros, Schema, Type, time};
+
+use crate::columns::find_column;
+use crate::options::{Options, Setting};
+use crate::{Settings, SqlError};
+
+/// How to read a source table.
+#[derive(Clone, Debug)]
+pub struct SourceSpec {
+    pub origin: Origin,
+    pub format: ValueFormat,
+    pub decimals: DecimalHandling,
+    pub time_column: Option<TimeColumn>,
+    /// A change to these alone is no change.
+    pub ignored: ColumnSet,
+    /// Whether a finished snapshot deletes the rows that it did not bring.
+    pub snapshot_deletes: bool,
+    pub settings: Settings,
+}
+
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Kafka {
+        topic: String,
+        start: Start,
+    },
+    /// `pattern` is a path or glob, relative to `folder` unless absolute.
+    File {
+        folder: PathBuf,
+        pattern: String,
+        format: FileFormat,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Earliest,
+    Latest,
+    At(Micros),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileFormat {
+    /// One message value a line.
+    Lines,
+    /// The output of `kcat -J`.
+    Kcat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ValueFormat {
+    DebeziumJson,
+    Json,
+}
+
+/// How Debezium spells decimals when a message has no schema.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DecimalHandling {
+    Precise,
+    String,
+}
+
+/// The column that gives a record's time.
+#[derive(Clone, Debug)]
+pub struct TimeColumn {
+    pub column: usize,
+    /// A pattern of Java's `DateTimeFormatter`, as in ksqlDB.
+    pub pattern: Option<String>,
+}
+
+/// A source's options, split into what the catalog keeps and what only the run needs.
+pub(crate) struct Declared {
+    pub spec: SourceSpec,
+    pub origin: String,
+    pub actor: Option<usize>,
+}
+
+const FORMATS: [(&str, ValueFormat); 2] = [("DEBEZIUM_JSON", ValueFormat::DebeziumJson), ("JSON", ValueFormat::Json)];
+
+pub(crate) fn declare(
+    mut options: Options,
+    schema: &Schema,
+    settings: &Settings,
+    folder: &Path,
+) -> Result<Declared, SqlError> {
+    let column = |option: &Setting, name: &str| {
+        find_column(schema, name.trim().trim_matches(['`', '"'])).map_err(|error| error.at(option.at))
+    };
+    let origin = parse_origin(&mut options, settings, folder)?;
+    let both_formats = options.choice("FORMAT", &FORMATS)?;
+    let format = options.choice("VALUE_FORMAT", &FORMATS)?.or(both_formats);
+    let decimals = [("precise", DecimalHandling::Precise), ("string", DecimalHandling::String)];
+    let decimals = options.choice("DECIMAL_HANDLING", &decimals)?.unwrap_or(DecimalHandling::Precise);
+    let snapshot_deletes = options.flag("SNAPSHOT_DELETES")?.unwrap_or(true);
+    let actor = options.take("ACTOR").map(|option| column(&option, &option.value)).transpose()?;
+
+    let mut ignored = ColumnSet::default();
+    if let Some(option) = options.take("IGNORE_CHANGES") {
+        for name in option.value.split(',').filter(|name| !name.trim().is_empty()) {
+            ignored.insert(column(&option, name)?);
+        }
+        if schema.key.iter().any(|&index| ignored.contains(index)) {
+            return Err(option.error("a key column cannot be ignored"));
+        }
+    }
+
+    let time_column = match (options.take("TIMESTAMP"), options.take("TIMESTAMP_FORMAT")) {
+        (None, None) => None,
+        (None, Some(pattern)) => return Err(pattern.error("name the column too, with TIMESTAMP = 'column'")),
+        (Some(option), _) if format == Some(ValueFormat::DebeziumJson) => {
+            return Err(option.error("a Debezium record has the database's own commit time; remove it"));
+        }
+        (Some(option), pattern) => {
+            let column = column(&option, &option.value)?;
+            if !matches!(schema.columns[column].ty, Type::Timestamp { .. } | Type::Date | Type::BigInt | Type::String) {
+                return Err(option.error("name a TIMESTAMP, DATE, BIGINT (milliseconds) or STRING column"));
+            }
+            Some(TimeColumn { column, pattern: pattern.map(|pattern| pattern.value) })
+        }
+    };
+
+    // A misspelled option explains a missing one, so it is reported first.
+    options.finish()?;
+    let (origin, description) = origin
+        .ok_or_else(|| SqlError::new("say where the table is read from: WITH (KAFKA_TOPIC = ... or FILE = ...)"))?;
+    let format = format.ok_or_else(|| SqlError::new("add VALUE_FORMAT, such as 'DEBEZIUM_JSON' or 'JSON'"))?;
+    let settings = settings.clone();
+    let spec = SourceSpec { origin, format, decimals, time_column, ignored, snapshot_deletes, settings };
+    Ok(Declared { spec, origin: description, actor })
+}
+
+/// The origin, and its description as it was written, which holds no variable's value.
+fn parse_origin(
+    options: &mut Options,
+    settings: &Settings,
+    folder: &Path,
+) -> Result<Option<(Origin, String)>, SqlError> {
+    let mut given = ["KAFKA_TOPIC", "FILE"].map(|name| options.take(name)).into_iter().flatten();
+    let Some(option) = given.next() else { return Ok(None) };
+    if let Some(second) = given.next() {
+        return Err(second.error(format!("the table is already read from {}; keep one", option.name)));
+    }
+    let origin = if option.name == "FILE" {
+        let format = options.choice("FILE_FORMAT", &[("LINES", FileFormat::Lines), ("KCAT", FileFormat::Kcat)])?;
+        let format = format.unwrap_or(FileFormat::Lines);
+        Origin::File { folder: folder.to_owned(), pattern: option.value.clone(), format }
+    } else {
+        settings.require("kafka.bootstrap.servers", &option)?;
+        let start = options.take("START").map(|option| parse_start(&option)).transpose()?;
+        Origin::Kafka { topic: option.value.clone(), start: start.unwrap_or(Start::Earliest) }
+    };
+    Ok(Some((origin, format!("{} '{}'", option.name, option.written))))
+}
+
+fn parse_start(option: &Setting) -> Result<Start, SqlError> {
+    match option.value.to_uppercase().as_str() {
+        "EARLIEST" => Ok(Start::Earliest),
+        "LATEST" => Ok(Start::Latest),
+        instant => time::parse(instant)
+            .map(Start::At)
+            .ok_or_else(|| option.error("write 'EARLIEST', 'LATEST' or a time such as '2026-03-01T09:00:00Z'")),
+    }
+}
