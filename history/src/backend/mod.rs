@@ -1,0 +1,56 @@
+//! Where a store's files live.
+
+mod folder;
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use bytes::Bytes;
+
+pub use folder::Folder;
+
+/// Named files in flat folders. Paths are relative, as `data/x.parquet`. A missing file is `NotFound`.
+pub trait Backend: Send + Sync {
+    /// The store's folder or URL, for messages.
+    fn location(&self) -> &str;
+
+    /// Makes a file appear whole and durable, or fails with `AlreadyExists`.
+    /// `TimedOut` means that it may have been made, and durably so if it can be read.
+    fn create(&self, path: &str, bytes: Bytes) -> io::Result<()>;
+
+    /// Sets a file's content in one step. A crash of the machine may lose or tear it.
+    fn replace(&self, path: &str, bytes: Bytes) -> io::Result<()>;
+
+    fn read(&self, path: &str) -> io::Result<Bytes>;
+
+    /// Gives fewer bytes where the file ends sooner.
+    fn read_range(&self, path: &str, range: Range<u64>) -> io::Result<Bytes>;
+
+    /// The names in a folder, in any order; none if it is missing.
+    fn list(&self, folder: &str) -> io::Result<Vec<String>>;
+
+    /// Succeeds if the file is missing.
+    fn remove(&self, path: &str) -> io::Result<()>;
+
+    fn local_path(&self) -> Option<&Path> {
+        None
+    }
+}
+
+/// Tells other processes of this machine that a folder is in use, until it is dropped.
+/// It only saves them from waiting; no promise of the store rests on it.
+pub struct Hold {
+    _lock: Option<File>,
+}
+
+impl Hold {
+    pub(crate) fn take(backend: &dyn Backend, folder: &str) -> Self {
+        Self { _lock: open(backend, folder).filter(|folder| folder.lock_shared().is_ok()) }
+    }
+}
+
+fn open(backend: &dyn Backend, folder: &str) -> Option<File> {
+    File::open(backend.local_path()?.join(folder)).ok()
+}

@@ -1,0 +1,12 @@
+//! Reading a relation: its keys are cut into portions, and each portion's blocks are merged into a [`Slice`].
+
+mod cells;
+mod latest;
+mod ranges;
+mod slice;
+mod table;
+
+pub use cells::Cells;
+pub use ranges::KeyRange;
+pub use slice::Slice;
+pub use table::{Portions, Table};

@@ -1,0 +1,254 @@
+//! All the versions of some keys, merged from every run. Columns are decoded only when asked for.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use afterimage_model::{Column, Micros, Op};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, new_empty_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::interleave;
+use arrow::datatypes::{Int32Type, TimestampMicrosecondType};
+
+use super::ranges::touching;
+use super::{Cells, KeyRange, Table};
+use crate::Result;
+use crate::cache::{self, Recipe};
+use crate::file::{DataFile, Meta, op_of};
+
+/// A block among those of the slice, and a row in it.
+type Place = (u32, u32);
+
+/// Versions are numbered from 0, in order of key and then of arrival.
+pub struct Slice {
+    blocks: Blocks,
+    recipe: Recipe,
+    order: Arc<Order>,
+}
+
+struct Blocks {
+    table: Table,
+    /// Oldest run first.
+    files: Vec<(Arc<DataFile>, Vec<usize>)>,
+}
+
+#[derive(Default)]
+struct Order {
+    places: Vec<Place>,
+    /// Each key's first version, then the number of versions.
+    starts: Vec<u32>,
+    ops: Vec<Op>,
+    times: Vec<Micros>,
+    /// Whether each version sets every cell.
+    whole: Vec<bool>,
+    /// The id of a column and a version that set it to NULL, in order.
+    cleared: Vec<(u32, u32)>,
+}
+
+impl Table {
+    /// Reads one of [`Table::portions`].
+    pub fn read(&self, ranges: &[KeyRange]) -> Result<Slice> {
+        let mut files = Vec::new();
+        for entry in self.files() {
+            let ranges = touching(ranges, &entry.first_key, &entry.last_key);
+            let (Some(first), Some(last)) = (ranges.first(), ranges.last()) else { continue };
+            let file = DataFile::open(&self.store, entry)?;
+            let start = file.blocks.partition_point(|block| block.last_key.as_slice() < first.start.as_slice());
+            let end = file.blocks.partition_point(|block| !last.ends_by(&block.first_key));
+            let wanted =
+                |&at: &usize| !touching(ranges, &file.blocks[at].first_key, &file.blocks[at].last_key).is_empty();
+            let blocks: Vec<_> = (start..end).filter(wanted).collect();
+            if !blocks.is_empty() {
+                files.push((file, blocks));
+            }
+        }
+        let recipe = Recipe::of((ranges, files.iter().map(|(file, _)| file.recipe).collect::<Vec<_>>()));
+        let blocks = Blocks { table: self.clone(), files };
+        let order = cache::through(self.cache(), recipe, || {
+            let order = blocks.merge(ranges)?;
+            let bytes = order.places.len() * 24 + order.cleared.len() * 8;
+            Ok((order, bytes))
+        })?;
+        Ok(Slice { blocks, recipe, order })
+    }
+}
+
+impl Slice {
+    pub fn len(&self) -> usize {
+        self.order.places.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.order.places.is_empty()
+    }
+
+    /// The versions of each key.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = Range<usize>> + '_ {
+        self.order.starts.windows(2).map(|pair| pair[0] as usize..pair[1] as usize)
+    }
+
+    pub fn ops(&self) -> &[Op] {
+        &self.order.ops
+    }
+
+    pub fn times(&self) -> &[Micros] {
+        &self.order.times
+    }
+
+    /// When afterimage committed each version.
+    pub fn commit_times(&self) -> Result<Vec<Micros>> {
+        let stored = self.meta(Meta::CommittedAt, &(0..self.len() as u32).collect::<Vec<_>>())?;
+        let stored = stored.as_primitive::<TimestampMicrosecondType>();
+        Ok(stored.iter().zip(self.times()).map(|(stored, &time)| stored.unwrap_or(time)).collect())
+    }
+
+    pub fn meta(&self, meta: Meta, versions: &[u32]) -> Result<ArrayRef> {
+        self.stored(meta.column(), versions)
+    }
+
+    /// The table's column at this index.
+    pub fn cells(&self, index: usize) -> Result<Arc<Cells>> {
+        let column = &self.blocks.table.schema().columns[index];
+        cache::through(self.blocks.table.cache(), Recipe::of((self.recipe, column.id, &column.ty)), || {
+            let arrays = self.blocks.decode(column, &self.order.places)?;
+            let set = self.set(column, &arrays);
+            let cells = Cells::new(gather(column, &arrays, set.set_indices().map(|at| self.order.places[at]))?, &set);
+            let bytes = cells.bytes();
+            Ok((cells, bytes))
+        })
+    }
+
+    /// The column as the files have it: NULL where a version left it alone.
+    pub(crate) fn stored(&self, column: &Column, versions: &[u32]) -> Result<ArrayRef> {
+        let places: Vec<_> = versions.iter().map(|&version| self.order.places[version as usize]).collect();
+        self.blocks.values(column, &places)
+    }
+
+    /// Like [`Slice::stored`], but a version that is marked `filled` has the value then in force.
+    pub(crate) fn stored_or_filled(&self, column: &Column, versions: &[(u32, bool)]) -> Result<ArrayRef> {
+        let arrays = self.blocks.decode(column, &self.order.places)?;
+        let set = versions.iter().any(|(_, filled)| *filled).then(|| self.set(column, &arrays));
+        let places = versions.iter().map(|&(version, filled)| {
+            let setter =
+                set.as_ref().filter(|_| filled).and_then(|set| (0..=version).rfind(|&at| set.value(at as usize)));
+            self.order.places[setter.unwrap_or(version) as usize]
+        });
+        gather(column, &arrays, places)
+    }
+
+    /// Which versions set the column.
+    fn set(&self, column: &Column, arrays: &[ArrayRef]) -> BooleanBuffer {
+        let Order { places, whole, cleared, .. } = &*self.order;
+        let nulls: Vec<_> = arrays.iter().map(|array| array.nulls()).collect();
+        let cleared = cleared[cleared.partition_point(|(id, _)| *id < column.id)..].iter();
+        let mut cleared = cleared.take_while(|(id, _)| *id == column.id).map(|&(_, at)| at as usize).peekable();
+        BooleanBuffer::collect_bool(places.len(), |at| {
+            let (block, row) = places[at];
+            let has_value = nulls[block as usize].is_none_or(|nulls| nulls.is_valid(row as usize));
+            has_value | whole[at] | cleared.next_if_eq(&at).is_some()
+        })
+    }
+}
+
+impl Blocks {
+    fn count(&self) -> usize {
+        self.files.iter().map(|(_, blocks)| blocks.len()).sum()
+    }
+
+    /// One array for each block. Those that hold none of the places are left empty.
+    fn decode(&self, column: &Column, places: &[Place]) -> Result<Vec<ArrayRef>> {
+        let mut wanted = vec![false; self.count()];
+        places.iter().for_each(|&(block, _)| wanted[block as usize] = true);
+        self.decode_wanted(column, &wanted)
+    }
+
+    fn decode_wanted(&self, column: &Column, wanted: &[bool]) -> Result<Vec<ArrayRef>> {
+        let cache = self.table.cache();
+        let mut arrays = vec![new_empty_array(&column.ty.to_arrow()); wanted.len()];
+        let mut first = 0;
+        for (file, blocks) in &self.files {
+            let recipe = |block: usize| Recipe::of((file.recipe, block, column.id, &column.ty));
+            let (mut slots, mut missing) = (Vec::new(), Vec::new());
+            for (slot, &block) in (first..).zip(blocks).filter(|(slot, _)| wanted[*slot]) {
+                match cache.and_then(|cache| cache.get::<ArrayRef>(recipe(block))) {
+                    Some(array) => arrays[slot] = Arc::clone(&*array),
+                    None => {
+                        slots.push(slot);
+                        missing.push(block);
+                    }
+                }
+            }
+            let decoded = file.decode(&self.table.store, column, &missing)?;
+            for ((slot, block), array) in slots.into_iter().zip(missing).zip(decoded) {
+                if let Some(cache) = cache {
+                    cache.put(recipe(block), Arc::new(Arc::clone(&array)), array.get_buffer_memory_size());
+                }
+                arrays[slot] = array;
+            }
+            first += blocks.len();
+        }
+        Ok(arrays)
+    }
+
+    fn values(&self, column: &Column, places: &[Place]) -> Result<ArrayRef> {
+        gather(column, &self.decode(column, places)?, places.iter().copied())
+    }
+
+    fn merge(&self, ranges: &[KeyRange]) -> Result<Order> {
+        let keys = self.decode_wanted(Meta::Key.column(), &vec![true; self.count()])?;
+        let mut stretches = Vec::new();
+        for (keys, block) in keys.iter().map(|keys| keys.as_binary::<i32>()).zip(0..) {
+            for range in touching(ranges, keys.value(0), keys.value(keys.len() - 1)) {
+                let mut row = first_row(keys, |key| key >= range.start.as_slice());
+                let end = first_row(keys, |key| range.ends_by(key));
+                while row < end {
+                    let key = keys.value(row);
+                    let next = (row + 1..end).find(|&next| keys.value(next) != key).unwrap_or(end);
+                    stretches.push((key, block, row as u32..next as u32));
+                    row = next;
+                }
+            }
+        }
+        // Each run is already in order, and a stable sort merges such stretches, older runs first.
+        stretches.sort_by_key(|(key, ..)| *key);
+
+        let mut order = Order::default();
+        for same_key in stretches.chunk_by(|a, b| a.0 == b.0) {
+            order.starts.push(order.places.len() as u32);
+            for (_, block, rows) in same_key {
+                order.places.extend(rows.clone().map(|row| (*block, row)));
+            }
+        }
+        let ops = self.values(Meta::Op.column(), &order.places)?;
+        order.ops = ops.as_primitive::<Int32Type>().values().iter().map(|&code| op_of(code)).collect();
+        let times = self.values(Meta::At.column(), &order.places)?;
+        order.times = times.as_primitive::<TimestampMicrosecondType>().values().to_vec();
+        order.whole = order.ops.iter().map(|&op| op == Op::Insert).collect();
+        order.starts.iter().for_each(|&first| order.whole[first as usize] = true);
+        order.starts.push(order.places.len() as u32);
+        let cleared = self.values(Meta::Cleared.column(), &order.places)?;
+        for (ids, version) in cleared.as_string::<i32>().iter().zip(0..) {
+            let Some(ids) = ids else { continue };
+            order.cleared.extend(ids.split(',').filter_map(|id| id.parse().ok()).map(|id| (id, version)));
+        }
+        order.cleared.sort_unstable();
+        Ok(order)
+    }
+}
+
+/// The first row that passes a test which, once true, stays true.
+fn first_row(keys: &BinaryArray, passes: impl Fn(&[u8]) -> bool) -> usize {
+    let (mut low, mut high) = (0, keys.len());
+    while low < high {
+        let middle = low.midpoint(high);
+        if passes(keys.value(middle)) { high = middle } else { low = middle + 1 }
+    }
+    low
+}
+
+fn gather(column: &Column, arrays: &[ArrayRef], places: impl Iterator<Item = Place>) -> Result<ArrayRef> {
+    let places: Vec<_> = places.map(|(block, row)| (block as usize, row as usize)).collect();
+    if places.is_empty() {
+        return Ok(new_empty_array(&column.ty.to_arrow()));
+    }
+    Ok(interleave(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &places)?)
+}

@@ -1,0 +1,96 @@
+//! The store as one commit left it.
+
+use std::sync::Arc;
+
+use afterimage_model::{BoxError, Catalog, Checkpoint, Latest, Micros, Relation, RelationId};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::manifest::{Manifest, erased_hash};
+use crate::rejects::{self, StoredReject};
+use crate::{HistoryError, REJECTS, Result, Store, Table};
+
+/// Its files outlive a later compaction by a grace period of five minutes.
+pub struct Snapshot {
+    pub(crate) store: Store,
+    pub(crate) manifest: Arc<Manifest>,
+}
+
+/// Names one commit of one history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub store: Uuid,
+    pub number: u64,
+    pub epoch: Uuid,
+}
+
+impl Snapshot {
+    pub(crate) fn new(store: &Store, manifest: Arc<Manifest>) -> Arc<Self> {
+        Arc::new(Self { store: store.clone(), manifest })
+    }
+
+    /// Opening a writer and compacting also take numbers, so a caller's commits are not consecutive.
+    pub fn number(&self) -> u64 {
+        self.manifest.number
+    }
+
+    pub fn catalog(&self) -> &Arc<Catalog> {
+        &self.manifest.catalog
+    }
+
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.manifest.checkpoint
+    }
+
+    /// Later for each commit, whatever the clock does.
+    pub fn committed_at(&self) -> Micros {
+        self.manifest.committed_at
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp { store: self.manifest.store, number: self.number(), epoch: self.manifest.epoch().id }
+    }
+
+    /// Whether state that matched `stamp` can be rolled forward to this commit with [`Snapshot::latest`].
+    pub fn continues(&self, stamp: &Stamp) -> bool {
+        let manifest = &self.manifest;
+        let its_epoch = manifest.epochs.iter().rfind(|epoch| epoch.first_commit <= stamp.number);
+        stamp.store == manifest.store
+            && (manifest.erased_in..=manifest.number).contains(&stamp.number)
+            && its_epoch.is_some_and(|epoch| epoch.id == stamp.epoch)
+    }
+
+    /// The stored versions of a relation, or of [`REJECTS`].
+    pub fn table(&self, relation: RelationId) -> Result<Table> {
+        let stored = self.manifest.tables.get(&relation).cloned().unwrap_or_default();
+        Ok(Table::new(&self.store, find_relation(self.catalog(), relation)?, &stored))
+    }
+
+    /// Streams every key's last state in key order, or only that of keys changed after a commit.
+    pub fn latest(
+        &self,
+        relation: RelationId,
+        changed_after: Option<u64>,
+        each: &mut dyn FnMut(Vec<Latest>) -> Result<(), BoxError>,
+    ) -> Result<()> {
+        self.table(relation)?.uncached().latest(changed_after, each)
+    }
+
+    /// Streams the records set aside, oldest first.
+    pub fn rejects(&self, each: &mut dyn FnMut(Vec<StoredReject>) -> Result<(), BoxError>) -> Result<()> {
+        self.latest(REJECTS, None, &mut |batch| {
+            each(batch.iter().filter_map(|latest| latest.row.as_ref()).map(rejects::from_row).collect())
+        })
+    }
+
+    /// Whether the key was erased, so that its records must be dropped. Next to free for a relation with none.
+    pub fn is_erased(&self, relation: RelationId, key: &[u8]) -> bool {
+        let stored = self.manifest.tables.get(&relation);
+        stored.is_some_and(|stored| !stored.erased.is_empty() && stored.erased.contains(&erased_hash(key)))
+    }
+}
+
+pub fn find_relation(catalog: &Catalog, id: RelationId) -> Result<&Relation> {
+    let found = if id == REJECTS { Some(rejects::relation()) } else { catalog.get(id) };
+    found.ok_or_else(|| HistoryError::Invalid(format!("the catalog has no relation {}", id.0)))
+}
