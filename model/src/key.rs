@@ -57,6 +57,16 @@ pub fn of_columns(row: &Row, schema: &Schema, columns: &[usize]) -> Key {
     key
 }
 
+/// The length of the first values of `key`, which are of these types.
+pub fn prefix_len<'a>(key: &[u8], types: impl Iterator<Item = &'a Type>) -> usize {
+    types.fold(0, |start, ty| match (key[start], ty) {
+        (NULL, _) => start + 1,
+        (PRESENT, Type::Float | Type::Double) => start + 9,
+        (PRESENT, _) => key[start..].windows(2).position(|pair| pair == [0, 0]).map_or(key.len(), |at| start + at + 2),
+        (tag, _) => start + 1 + usize::from(tag.abs_diff(ZERO)),
+    })
+}
+
 /// Decides which shard owns a key.
 pub fn routing_hash(key: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(key)

@@ -34,7 +34,7 @@ pub use checkpoint::{Checkpoint, Status};
 pub use column_set::ColumnSet;
 pub use key::Key;
 pub use position::{Gtid, Position};
-pub use record::{BoxError, Edit, Outcome, Patch, Probe, Record, Target};
+pub use record::{BoxError, Edit, Outcome, Patch, Probe, Record, SnapshotState, Target};
 pub use row::{Row, RowBuilder};
 pub use time::Micros;
 pub use types::{Column, Schema, Type, find_name};

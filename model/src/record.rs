@@ -61,14 +61,22 @@ pub trait Target: Probe {
     fn reject(&mut self, reject: Reject);
 
     /// Deletes, at `time`, every row that was set before `position`.
-    fn truncate(&mut self, time: Micros, position: Option<Position>) -> Result<(), BoxError>;
+    fn truncate(&mut self, time: Micros, position: Option<Position>);
 
-    /// A copy of the whole table begins, taken at `time`.
+    /// A copy of the whole table begins, taken at `time`. One that is no newer than the last deletes nothing.
     fn begin_snapshot(&mut self, time: Micros);
 
-    /// Whether a copy has begun, and every key that it has brought is still known. A crash loses them.
-    fn in_snapshot(&self) -> bool;
+    fn snapshot_state(&self) -> SnapshotState;
 
-    /// The copy is complete: deletes the rows that no record has named since it began.
-    fn end_snapshot(&mut self) -> Result<(), BoxError>;
+    /// The copy is complete: deletes the older rows that no record has named since it began, unless they are
+    /// more than `max_share` (0 to 1) of the table.
+    fn end_snapshot(&mut self, max_share: f64);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SnapshotState {
+    None,
+    Running,
+    /// It has begun, but a crash has lost the keys that it brought, so its end will delete nothing.
+    Forgotten,
 }

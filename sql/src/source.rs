@@ -13,7 +13,7 @@ use crate::{Settings, SqlError};
 pub struct SourceSpec {
     pub origin: Origin,
     pub format: ValueFormat,
-    pub decimals: DecimalHandling,
+    pub decimals: Option<DecimalHandling>,
     pub time_column: Option<TimeColumn>,
     /// A change to these alone is no change.
     pub ignored: ColumnSet,
@@ -94,7 +94,7 @@ pub(crate) fn declare(
     let both_formats = options.choice("FORMAT", &FORMATS)?;
     let format = options.choice("VALUE_FORMAT", &FORMATS)?.or(both_formats);
     let decimals = [("precise", DecimalHandling::Precise), ("string", DecimalHandling::String)];
-    let decimals = options.choice("DECIMAL_HANDLING", &decimals)?.unwrap_or(DecimalHandling::Precise);
+    let decimals = options.choice("DECIMAL_HANDLING", &decimals)?;
     let snapshot_deletes = options.flag("SNAPSHOT_DELETES")?.unwrap_or(true);
     let actor = options.take("ACTOR").map(|option| column(&option, &option.value)).transpose()?;
 

@@ -1,0 +1,348 @@
+//! All tables of a pipeline, in the order in which changes flow through them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use afterimage_model::{
+    Checkpoint, ColumnSet, Key, Latest, Reject, Relation, RelationId, Row, RowBuilder, Status, Target, Version,
+};
+use afterimage_sql::{Body, Pipeline};
+use itertools::Itertools;
+
+use crate::capture::{Capture, Memory};
+use crate::delta::{self, Delta};
+use crate::derive::{Derive, Effect, Work};
+use crate::disk::{Content, Disk, Space};
+use crate::error::{JoinError, Result};
+use crate::head::Head;
+use crate::index::Indexes;
+use crate::rows::Rows;
+use crate::sorted::SortedSet;
+
+/// What a version, its delta and their places in lists add to the row itself.
+const CHANGE_BYTES: usize = 320;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// For the disk's blocks.
+    pub cache_bytes: usize,
+    /// How many rows of a fan-out, a rebuild or a truncate one commit takes on.
+    pub slice_rows: usize,
+}
+
+pub struct Dataflow {
+    disk: Disk,
+    tables: Vec<Table>,
+    indexes: Indexes,
+    slice_rows: usize,
+    /// The number of changes since the last commit.
+    ordinal: u32,
+}
+
+/// What one commit is to hold.
+#[derive(Default)]
+pub struct Settled {
+    pub versions: Vec<(RelationId, Vec<Version>)>,
+    pub rejects: Vec<(RelationId, Reject)>,
+    pub operators: BTreeMap<RelationId, serde_json::Value>,
+    pub status: BTreeMap<RelationId, Status>,
+}
+
+pub(crate) struct Table {
+    pub relation: Relation,
+    pub rows: Rows,
+    /// The keys in order, for a derived table with many rows to a root.
+    pub members: Option<SortedSet>,
+    pub status: Status,
+    pending: Pending,
+    role: Role,
+}
+
+enum Role {
+    Source { ignored: ColumnSet, memory: Box<Memory> },
+    Derived { derive: Box<Derive>, work: Work },
+}
+
+/// A table's part of the next commit.
+#[derive(Default)]
+pub(crate) struct Pending {
+    versions: Vec<Version>,
+    deltas: Vec<Delta>,
+    rejects: Vec<Reject>,
+    bytes: usize,
+}
+
+/// The tables as they are now, for reading on many threads.
+#[derive(Clone, Copy)]
+pub(crate) struct Present<'a> {
+    pub tables: &'a [Table],
+    pub indexes: &'a Indexes,
+}
+
+impl Pending {
+    pub fn change(&mut self, delta: Delta, width: usize, ordinal: &mut u32, status: &mut Status) -> &mut Version {
+        status.changed += 1;
+        status.rows = status.rows + u64::from(delta.after.is_some()) - u64::from(delta.before.is_some());
+        let version = Version { ordinal: *ordinal, ..delta.to_version(width) };
+        *ordinal += 1;
+        self.bytes += version.row.bytes().len() + CHANGE_BYTES;
+        self.deltas.push(delta);
+        self.versions.push_mut(version)
+    }
+
+    pub fn reject(&mut self, reject: Reject, status: &mut Status) {
+        status.rejected += 1;
+        self.bytes += reject.record.len() + CHANGE_BYTES;
+        self.rejects.push(reject);
+    }
+}
+
+impl Present<'_> {
+    /// The whole row.
+    pub fn row(&self, table: usize, key: &Key) -> Result<Option<Row>> {
+        let Some((head, held)) = self.tables[table].rows.get(key)? else { return Ok(None) };
+        match &self.tables[table].role {
+            Role::Derived { derive, .. } if !head.whole => {
+                let root = derive.tables[0];
+                let root = self.row(root, &derive.root_key(key, &self.tables[root].relation.schema))?;
+                Ok(root.map(|root| derive.layout.assemble(&held, &root, &mut RowBuilder::default())))
+            }
+            _ => Ok(Some(held)),
+        }
+    }
+}
+
+impl Dataflow {
+    /// Opens the state in `folder` if `is_usable` takes the label that it was saved with, and otherwise empties it.
+    /// `checkpoint` is that of the newest commit, and `rebuilt` names the tables whose definition has changed since.
+    pub fn open(
+        pipeline: &Pipeline,
+        checkpoint: &Checkpoint,
+        rebuilt: &[RelationId],
+        folder: &Path,
+        limits: Limits,
+        is_usable: impl FnOnce(&[u8]) -> bool,
+    ) -> Result<Self> {
+        let disk = Disk::open(folder, limits.cache_bytes, is_usable)?;
+        let (mut tables, mut indexes) = (Vec::<Table>::new(), Indexes::default());
+        for afterimage_sql::Table { relation, body, .. } in &pipeline.tables {
+            let remembered = checkpoint.operators.get(&relation.id).cloned().unwrap_or(serde_json::json!({}));
+            let mut members = None;
+            let role = match body {
+                Body::Source(spec) => {
+                    Role::Source { ignored: spec.ignored.clone(), memory: serde_json::from_value(remembered)? }
+                }
+                Body::Derived(derivation) => {
+                    let table_of = |name: &str| tables.iter().position(|table| table.relation.name == name);
+                    let inputs = derivation.join.inputs.iter().filter_map(|input| table_of(&input.table)).collect();
+                    let derive = Derive::new(&derivation.join, inputs, &mut indexes, &disk)
+                        .map_err(|cause| JoinError::Plan { table: relation.name.clone(), cause })?;
+                    if derive.multiplies {
+                        members = Some(SortedSet::open(&disk, Space(Content::Members, relation.id.0))?);
+                    }
+                    let work = if rebuilt.contains(&relation.id) {
+                        Work::rebuild()
+                    } else {
+                        serde_json::from_value(remembered)?
+                    };
+                    Role::Derived { derive: Box::new(derive), work }
+                }
+            };
+            let status = checkpoint.status.get(&relation.id).cloned().unwrap_or_default();
+            let (relation, rows) = (relation.clone(), Rows::open(&disk, relation.id)?);
+            tables.push(Table { relation, rows, members, status, pending: Pending::default(), role });
+        }
+        Ok(Self { disk, tables, indexes, slice_rows: limits.slice_rows, ordinal: 0 })
+    }
+
+    /// Sets rows of the pipeline's `table`th table as history has them. A table's inputs are loaded before it.
+    pub fn load(&mut self, table: usize, latest: Vec<Latest>) -> Result<()> {
+        let (mut deltas, mut scratch) = (Vec::new(), RowBuilder::default());
+        let is_indexed = self.indexes.0.iter().any(|index| index.table == table);
+        for Latest { key, time, source_time, position, row } in latest {
+            if is_indexed {
+                // A derived row's root is already newer, so an old entry may stay. That only costs a look.
+                let is_source = self.tables[table].relation.is_source();
+                let before = if is_source { self.present().row(table, &key)? } else { None };
+                deltas.extend(Delta::between(key.clone(), before, row.clone()));
+            }
+            let own = &mut self.tables[table];
+            match &own.role {
+                Role::Source { .. } => own.rows.set(key, Head { time, source_time, position, ..Head::UNKNOWN }, row),
+                Role::Derived { work, .. } if work.is_rebuilding() => own.hold(key, row, true),
+                Role::Derived { derive, .. } => {
+                    own.hold(key, row.map(|row| derive.layout.strip(&row, &mut scratch)), false)
+                }
+            }
+        }
+        self.indexes.update(table, &deltas);
+        Ok(())
+    }
+
+    /// Tells that the state was not saved at the newest commit, and so lacks what history does not hold.
+    pub fn mark_recovered(&mut self) {
+        for table in &mut self.tables {
+            if let Role::Source { memory, .. } = &mut table.role {
+                memory.forget_epochs(&table.relation.name);
+            }
+        }
+    }
+
+    /// The pipeline's `table`th table, if it is a source table.
+    pub fn target(&mut self, table: usize) -> Option<impl Target> {
+        self.capture(table)
+    }
+
+    fn capture(&mut self, table: usize) -> Option<Capture<'_>> {
+        let Table { relation, rows, status, pending, role, .. } = &mut self.tables[table];
+        let Role::Source { ignored, memory } = role else { return None };
+        let (name, width) = (relation.name.as_str(), relation.schema.columns.len());
+        Some(Capture { name, width, ignored, rows, memory, status, pending, ordinal: &mut self.ordinal })
+    }
+
+    /// Brings the derived tables up to date, and hands over all changes since the last call.
+    pub fn settle(&mut self) -> Result<Settled> {
+        let (mut settled, mut deltas) = (Settled::default(), Vec::new());
+        let slice_rows = self.slice_rows;
+        for at in 0..self.tables.len() {
+            match self.capture(at) {
+                Some(mut capture) => capture.walk_purge(slice_rows)?,
+                None => self.derive(at, &deltas)?,
+            }
+            let table = &mut self.tables[at];
+            let (id, pending) = (table.relation.id, std::mem::take(&mut table.pending));
+            settled.versions.extend((!pending.versions.is_empty()).then_some((id, pending.versions)));
+            settled.rejects.extend(pending.rejects.into_iter().map(|reject| (id, reject)));
+            settled.status.insert(id, table.status.clone());
+            let remembered = match &table.role {
+                Role::Source { memory, .. } => serde_json::to_value(memory)?,
+                Role::Derived { work, .. } => serde_json::to_value(work)?,
+            };
+            settled.operators.insert(id, remembered);
+            let is_read = self.tables.iter().any(|table| table.inputs().contains(&at));
+            deltas.push(if is_read { delta::net(pending.deltas) } else { Vec::new() });
+            self.indexes.update(at, &deltas[at]);
+        }
+        self.ordinal = 0;
+        Ok(settled)
+    }
+
+    fn derive(&mut self, at: usize, deltas: &[Vec<Delta>]) -> Result<()> {
+        let Role::Derived { derive, work } = &self.tables[at].role else { return Ok(()) };
+        let mut left = work.clone();
+        let (effects, roots) = derive.effects(&self.tables[at], &mut left, deltas, self.slice_rows, self.present())?;
+        let inputs_complete = derive.tables.iter().map(|&input| self.tables[input].status.complete_through).min();
+
+        let table = &mut self.tables[at];
+        let width = table.relation.schema.columns.len();
+        for effect in effects {
+            match effect {
+                Effect::Row { key, held, delta } => {
+                    held.into_iter().for_each(|held| table.hold(key.clone(), held, false));
+                    delta.map(|delta| table.pending.change(delta, width, &mut self.ordinal, &mut table.status));
+                }
+                Effect::Reject(reject) => table.pending.reject(reject, &mut table.status),
+            }
+        }
+        table.status.read += roots as u64;
+        table.status.unchanged += roots.saturating_sub(table.pending.versions.len()) as u64;
+        table.status.backlog = Some(left.backlog() as u64);
+        if left.backlog() == 0 {
+            table.status.complete_through = inputs_complete.flatten();
+        }
+        if let Role::Derived { work, .. } = &mut table.role {
+            *work = left;
+        }
+        Ok(())
+    }
+
+    /// Writes the state to the disk. `label` runs last: it waits for the commit that the state mirrors, and names
+    /// it. With no label, the old one stays. There must be no change since [`Dataflow::settle`].
+    pub fn save<E: From<JoinError>>(&mut self, label: impl FnOnce() -> Result<Option<Vec<u8>>, E>) -> Result<(), E> {
+        let by_id = self.tables.iter().sorted_by_key(|table| table.relation.id);
+        let unsaved = by_id.map(|table| table.rows.unsaved()).collect_vec();
+        let fill = |put: &mut crate::disk::Put<'_>| {
+            unsaved.iter().try_for_each(|rows| rows.put_heads(put))?;
+            unsaved.iter().try_for_each(|rows| rows.put_rows(put))?;
+            self.sets().sorted_by_key(|set| set.space()).try_for_each(|set| set.put_unsaved(put))
+        };
+        self.disk.write(fill, label)?;
+        for table in &mut self.tables {
+            table.rows.mark_saved();
+            table.members.iter_mut().for_each(SortedSet::mark_saved);
+        }
+        self.indexes.0.iter_mut().for_each(|index| index.entries.mark_saved());
+        Ok(())
+    }
+
+    /// Frees memory until at most `bytes` are held: the largest tables' rows first, and heads last. The state
+    /// must have been saved.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        let largest_first = (0..self.tables.len()).sorted_by_key(|&at| self.tables[at].rows.memory_bytes()).rev();
+        for (evict, at) in
+            [Rows::evict_rows, Rows::evict_heads].into_iter().cartesian_product(largest_first.collect_vec())
+        {
+            if self.memory_bytes() > bytes {
+                evict(&mut self.tables[at].rows);
+            }
+        }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.tables.iter().map(|table| table.rows.memory_bytes()).chain(self.sets().map(SortedSet::memory_bytes)).sum()
+    }
+
+    pub fn unsaved_bytes(&self) -> usize {
+        self.tables.iter().map(|table| table.rows.unsaved_bytes()).chain(self.sets().map(SortedSet::memory_bytes)).sum()
+    }
+
+    /// About how much memory the next commit will take, with the derived rows that copy the changed ones.
+    pub fn pending_bytes(&self) -> usize {
+        let mut bytes: Vec<usize> = Vec::new();
+        for table in &self.tables {
+            bytes.push(table.inputs().first().map_or(table.pending.bytes, |&root| bytes[root]));
+        }
+        bytes.iter().sum()
+    }
+
+    /// The number of unfinished fan-outs, rebuilds and purges. Each [`Dataflow::settle`] takes them further.
+    pub fn backlog(&self) -> usize {
+        let of_table = |table: &Table| match &table.role {
+            Role::Source { memory, .. } => memory.backlog(),
+            Role::Derived { work, .. } => work.backlog(),
+        };
+        self.tables.iter().map(of_table).sum()
+    }
+
+    pub fn status(&mut self, table: usize) -> &mut Status {
+        &mut self.tables[table].status
+    }
+
+    /// Whether some join looks rows up in this table. Loading such tables first spares fan-outs.
+    pub fn is_looked_up(&self, table: usize) -> bool {
+        self.tables.iter().any(|derived| derived.inputs().iter().skip(1).contains(&table))
+    }
+
+    fn present(&self) -> Present<'_> {
+        Present { tables: &self.tables, indexes: &self.indexes }
+    }
+
+    fn sets(&self) -> impl Iterator<Item = &SortedSet> {
+        self.tables.iter().flat_map(|table| &table.members).chain(self.indexes.0.iter().map(|index| &index.entries))
+    }
+}
+
+impl Table {
+    fn inputs(&self) -> &[usize] {
+        match &self.role {
+            Role::Source { .. } => &[],
+            Role::Derived { derive, .. } => &derive.tables,
+        }
+    }
+
+    /// Sets or deletes a derived row.
+    fn hold(&mut self, key: Key, held: Option<Row>, whole: bool) {
+        self.members.iter_mut().for_each(|members| members.set(key.clone(), held.is_some()));
+        self.rows.set(key, Head { whole: whole && held.is_some(), ..Head::UNKNOWN }, held);
+    }
+}

@@ -1,0 +1,68 @@
+//! How a derived row is held: without the columns that it copies from its root row.
+//!
+//! A root's change reaches its derived rows in the same commit, so those columns always equal the root's. A wide
+//! product is thus held once, however many tables copy it.
+
+use afterimage_model::{Cell, Row, RowBuilder};
+
+/// The derived row's columns, as runs.
+pub(crate) struct Layout(Vec<Run>);
+
+enum Run {
+    Root { first: usize, count: usize },
+    Held { count: usize },
+}
+
+impl Layout {
+    /// `copied` gives, for each column, the root column that it copies.
+    pub fn new(copied: impl Iterator<Item = Option<usize>>) -> Self {
+        let mut runs = Vec::new();
+        for column in copied {
+            match (runs.last_mut(), column) {
+                (Some(Run::Root { first, count }), Some(column)) if column == *first + *count => *count += 1,
+                (Some(Run::Held { count }), None) => *count += 1,
+                (_, Some(first)) => runs.push(Run::Root { first, count: 1 }),
+                (_, None) => runs.push(Run::Held { count: 1 }),
+            }
+        }
+        Self(runs)
+    }
+
+    pub fn assemble(&self, held: &Row, root: &Row, out: &mut RowBuilder) -> Row {
+        let mut held = held.cells();
+        let (mut root_cells, mut next_column) = (root.cells(), 0);
+        for run in &self.0 {
+            match *run {
+                Run::Held { count } => out.sequence(take(&mut held, count)),
+                Run::Root { first, count } => {
+                    if first < next_column {
+                        (root_cells, next_column) = (root.cells(), 0);
+                    }
+                    take(&mut root_cells, first - next_column);
+                    out.sequence(take(&mut root_cells, count));
+                    next_column = first + count;
+                }
+            }
+        }
+        out.finish()
+    }
+
+    /// The part of a whole row that is held.
+    pub fn strip(&self, whole: &Row, out: &mut RowBuilder) -> Row {
+        let mut cells = whole.cells();
+        for run in &self.0 {
+            match *run {
+                Run::Held { count } => out.sequence(take(&mut cells, count)),
+                Run::Root { count, .. } => _ = take(&mut cells, count),
+            }
+        }
+        out.finish()
+    }
+}
+
+/// The bytes of the next `count` cells.
+fn take<'a>(cells: &mut afterimage_model::cell::Cells<'a>, count: usize) -> &'a [u8] {
+    let start = cells.rest();
+    cells.take(count).for_each(drop::<Cell<'_>>);
+    &start[..start.len() - cells.rest().len()]
+}

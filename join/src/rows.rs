@@ -1,0 +1,216 @@
+//! One table's heads and rows: a hash map of what is new or hot, over the disk.
+
+use afterimage_model::{Key, RelationId, Row};
+use hashbrown::HashMap;
+use hashbrown::hash_map::EntryRef;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use rayon::slice::ParallelSliceMut;
+
+use crate::disk::{Content, Disk, Put, Space};
+use crate::error::{JoinError, Result};
+use crate::head::Head;
+
+pub(crate) struct Rows {
+    disk: Disk,
+    id: u32,
+    slots: HashMap<Key, Slot>,
+    /// Every key on the disk has a slot, so a key without one is unknown.
+    all_in_memory: bool,
+    /// What [`Rows::peek`] read on other threads, on its way into `slots`.
+    fetched: Mutex<Vec<(Key, Slot)>>,
+    row_bytes: usize,
+    unsaved_bytes: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Slot {
+    pub head: Head,
+    /// `None` for a live key whose row is only on the disk.
+    row: Option<Row>,
+    head_unsaved: bool,
+    row_unsaved: bool,
+}
+
+/// What the allocator and the reference counts add to a row.
+const ROW_OVERHEAD: usize = 48;
+
+impl Rows {
+    pub fn open(disk: &Disk, id: RelationId) -> Result<Self> {
+        Ok(Self {
+            disk: disk.clone(),
+            id: id.0,
+            slots: HashMap::new(),
+            all_in_memory: disk.is_empty(Space(Content::Heads, id.0))?,
+            fetched: Mutex::default(),
+            row_bytes: 0,
+            unsaved_bytes: 0,
+        })
+    }
+
+    /// The head of a live key, and its row.
+    pub fn get(&self, key: &[u8]) -> Result<Option<(Head, Row)>> {
+        let (head, row) = match self.slots.get(key) {
+            Some(slot) => (slot.head, slot.row.clone()),
+            None => (self.read_head(key)?, None),
+        };
+        if !head.live {
+            return Ok(None);
+        }
+        Ok(Some((head, row.map_or_else(|| self.read_row(key), Ok)?)))
+    }
+
+    /// Whether the key has this hash. What the disk had to give is kept for [`Rows::head`], with the row if the
+    /// hash differs: that spreads the disk's reads over the decoding threads. Their errors surface there too.
+    pub fn peek(&self, key: &[u8], hash: Option<u128>) -> bool {
+        let slot = self.slots.get(key);
+        if let Some(slot) = slot {
+            let matches = slot.head.has_hash(hash);
+            if matches || slot.row.is_some() || !slot.head.live {
+                return matches;
+            }
+        } else if self.all_in_memory {
+            return false;
+        }
+        let Ok(head) = slot.map_or_else(|| self.read_head(key), |slot| Ok(slot.head)) else { return false };
+        let matches = head.has_hash(hash);
+        let row = (head.live && !matches).then(|| self.read_row(key).ok()).flatten();
+        self.fetched.lock().push((key.into(), Slot { row, ..Slot::saved(head) }));
+        matches
+    }
+
+    pub fn head(&mut self, key: &[u8]) -> Result<Head> {
+        if !self.fetched.get_mut().is_empty() {
+            self.take_fetched();
+        }
+        self.slots.get(key).map_or_else(|| self.read_head(key), |slot| Ok(slot.head))
+    }
+
+    fn take_fetched(&mut self) {
+        for (key, Slot { head, row, .. }) in std::mem::take(self.fetched.get_mut()) {
+            let slot = self.slots.entry(key).or_insert(Slot::saved(head));
+            if slot.row.is_none() && !slot.row_unsaved {
+                self.row_bytes += size_of_row(&row);
+                slot.row = row;
+            }
+        }
+    }
+
+    pub fn set_head(&mut self, key: &[u8], head: Head) {
+        let slot = match self.slots.entry_ref(key) {
+            EntryRef::Occupied(slot) => slot.into_mut(),
+            EntryRef::Vacant(slot) => slot.insert_with_key(key.into(), Slot::saved(head)),
+        };
+        slot.head = head;
+        if !std::mem::replace(&mut slot.head_unsaved, true) {
+            self.unsaved_bytes += size_of::<Head>();
+        }
+    }
+
+    /// Sets or, with no row, deletes.
+    pub fn set(&mut self, key: Key, head: Head, row: Option<Row>) {
+        self.row_bytes += size_of_row(&row);
+        self.unsaved_bytes += size_of_row(&row) + size_of::<Head>();
+        let slot = Slot { head: Head { live: row.is_some(), ..head }, row, head_unsaved: true, row_unsaved: true };
+        if let Some(old) = self.slots.insert(key, slot) {
+            self.row_bytes -= size_of_row(&old.row);
+            self.unsaved_bytes -= if old.row_unsaved { size_of_row(&old.row) + size_of::<Head>() } else { 0 };
+        }
+    }
+
+    /// Up to `limit` keys after `after`, in order, with their heads. Deleted keys may be among them.
+    pub fn scan(&self, after: Option<&[u8]>, limit: usize) -> Result<Vec<(Key, Head)>> {
+        let in_memory = self.slots.iter().filter(|(key, _)| after.is_none_or(|after| key.as_slice() > after));
+        let mut found: Vec<_> = in_memory
+            .k_smallest_relaxed_by_key(limit, |(key, _)| *key)
+            .map(|(key, slot)| (key.clone(), slot.head))
+            .collect();
+        if !self.all_in_memory {
+            for entry in self.disk.entries(Space(Content::Heads, self.id), b"", after).take(limit) {
+                let (key, head) = entry?;
+                found.push((Key::from_slice(&key), self.slots.get(&*key).map_or(Head::read(&head), |slot| slot.head)));
+            }
+            found.sort_by(|a, b| a.0.cmp(&b.0));
+            found.dedup_by(|a, b| a.0 == b.0);
+            found.truncate(limit);
+        }
+        Ok(found)
+    }
+
+    /// The slots that differ from the disk, in key order.
+    pub fn unsaved(&self) -> Unsaved<'_> {
+        let mut slots: Vec<_> = self.slots.iter().filter(|(_, slot)| slot.head_unsaved).collect();
+        slots.par_sort_unstable_by_key(|(key, _)| *key);
+        Unsaved { id: self.id, slots }
+    }
+
+    pub fn mark_saved(&mut self) {
+        self.slots.values_mut().for_each(|slot| (slot.head_unsaved, slot.row_unsaved) = (false, false));
+        self.unsaved_bytes = 0;
+    }
+
+    /// Frees the rows, which must have been saved.
+    pub fn evict_rows(&mut self) {
+        self.slots.values_mut().for_each(|slot| slot.row = None);
+        self.row_bytes = 0;
+    }
+
+    pub fn evict_heads(&mut self) {
+        self.all_in_memory &= self.slots.is_empty();
+        self.slots = HashMap::new();
+        self.row_bytes = 0;
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        // A map that grows holds its old table and a doubled one at once.
+        let may_grow = self.slots.len() > self.slots.capacity() / 8 * 7;
+        self.slots.allocation_size() * if may_grow { 3 } else { 1 } + self.row_bytes
+    }
+
+    pub fn unsaved_bytes(&self) -> usize {
+        self.unsaved_bytes
+    }
+
+    fn read_head(&self, key: &[u8]) -> Result<Head> {
+        if self.all_in_memory {
+            return Ok(Head::UNKNOWN);
+        }
+        Ok(self.disk.get(Space(Content::Heads, self.id), key)?.map_or(Head::UNKNOWN, |bytes| Head::read(&bytes)))
+    }
+
+    fn read_row(&self, key: &[u8]) -> Result<Row> {
+        let bytes = self.disk.get(Space(Content::Rows, self.id), key)?;
+        Ok(Row::from_bytes(&bytes.ok_or_else(|| JoinError::State("a live key has no row".into()))?))
+    }
+}
+
+impl Slot {
+    fn saved(head: Head) -> Self {
+        Self { head, row: None, head_unsaved: false, row_unsaved: false }
+    }
+}
+
+pub(crate) struct Unsaved<'a> {
+    id: u32,
+    slots: Vec<(&'a Key, &'a Slot)>,
+}
+
+impl Unsaved<'_> {
+    pub fn put_heads(&self, put: &mut Put<'_>) -> Result<()> {
+        let mut bytes = Vec::new();
+        self.slots.iter().try_for_each(|(key, slot)| {
+            bytes.clear();
+            slot.head.write(&mut bytes);
+            put(Space(Content::Heads, self.id), key, (slot.head != Head::UNKNOWN).then_some(&bytes))
+        })
+    }
+
+    pub fn put_rows(&self, put: &mut Put<'_>) -> Result<()> {
+        let mut changed = self.slots.iter().filter(|(_, slot)| slot.row_unsaved);
+        changed.try_for_each(|(key, slot)| put(Space(Content::Rows, self.id), key, slot.row.as_ref().map(Row::bytes)))
+    }
+}
+
+fn size_of_row(row: &Option<Row>) -> usize {
+    row.as_ref().map_or(0, |row| row.bytes().len() + ROW_OVERHEAD)
+}
