@@ -1,1 +1,25 @@
-//! Sources and decoders of afterimage.
+//! Reads sources, and decodes their messages into records for a table.
+//!
+//! A [`Source`] keeps the order of its log, sets aside what it cannot decode, and stops at a gap. It makes
+//! nothing durable itself: the engine commits [`Source::progress`] together with the rows, and hands it back to
+//! [`open`] after a restart. Start reading at `feed`, which all message sources share.
+
+mod debezium;
+mod decoder;
+mod error;
+mod feed;
+mod file;
+mod json;
+mod kafka;
+mod number;
+mod plain_json;
+mod scalar;
+mod source;
+#[cfg(test)]
+mod tests;
+mod time_pattern;
+
+pub use error::IngestError;
+pub use feed::{Feed, MAX_RECORD_BYTES};
+pub use kafka::client_config;
+pub use source::{Flow, Mode, Source, open};

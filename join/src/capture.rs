@@ -109,6 +109,10 @@ impl Target for Capture<'_> {
 
     fn reject(&mut self, reject: Reject) {
         self.status.read += 1;
+        // Its row may well be in the database, so a running snapshot no longer proves which rows are gone.
+        if let Some(snapshot) = &mut self.memory.snapshot {
+            snapshot.purge = None;
+        }
         self.pending.reject(reject, self.status);
     }
 

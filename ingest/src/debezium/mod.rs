@@ -1,0 +1,159 @@
+//! Debezium's change events in JSON, for MySQL and MongoDB, from 0.10 to 3.x.
+
+mod envelope;
+mod patch;
+mod update;
+
+use std::sync::Arc;
+
+use afterimage_model::{ColumnSet, Edit, Key, Probe, Record, Schema, key};
+use afterimage_sql::{DecimalHandling, SourceSpec};
+
+use self::envelope::Envelope;
+use self::update::Update;
+use crate::decoder::{Decoder, Event, Message, Provenance};
+use crate::json::{Dialect, ImageReader, SchemaCache, Style, key_of_message, unescape, unquoted};
+
+const MONGO: Style = Style { dialect: Dialect::Mongo, base64_decimals: false };
+
+#[derive(Clone)]
+pub(crate) struct DebeziumJson {
+    image: ImageReader,
+    schemas: SchemaCache,
+    mysql: Style,
+    /// A MongoDB document, taken out of its string.
+    document: Vec<u8>,
+}
+
+/// What an event does: to one key, or to two when an update changes the key.
+struct Edits {
+    old_key: Option<Key>,
+    key: Key,
+    edit: Edit,
+}
+
+impl DebeziumJson {
+    pub fn new(schema: Arc<Schema>, spec: &SourceSpec) -> Self {
+        let mysql = Style { dialect: Dialect::MySql, base64_decimals: spec.decimals != Some(DecimalHandling::String) };
+        let image = ImageReader::new(schema, &[], spec.ignored.clone(), ColumnSet::default(), &format!("{mysql:?}"));
+        Self { image, schemas: SchemaCache::default(), mysql, document: Vec::new() }
+    }
+
+    fn style(&self, envelope: &Envelope<'_>) -> Style {
+        if envelope.is_mongo() { MONGO } else { self.mysql }
+    }
+
+    fn key_of_message(&self, message: Message<'_>, style: Style) -> Result<Key, String> {
+        Ok(key::of_row(&key_of_message(message.key, &self.image.schema, style)?, &self.image.schema))
+    }
+
+    /// The key in a row, a document or a filter of the envelope.
+    fn key_in(&mut self, raw: &[u8], envelope: &Envelope<'_>) -> Result<Key, String> {
+        let (style, object) = (self.style(envelope), object_in(raw, &mut self.document)?);
+        self.image.walk(object)?;
+        self.image.key(object, self.schemas.hints(envelope.has_row_schema()).0, style)
+    }
+
+    /// The key of an event that need not have `after`. Old MongoDB connectors give it only as the message's.
+    fn key_of(&mut self, envelope: &Envelope<'_>, message: Message<'_>) -> Result<Key, String> {
+        let style = self.style(envelope);
+        if envelope.is_mongo() && let Ok(key) = self.key_of_message(message, style) {
+            return Ok(key);
+        }
+        let mut objects = [envelope.before, envelope.filter, envelope.after, envelope.patch].into_iter().flatten();
+        let found = objects.find_map(|raw| self.key_in(raw, envelope).ok());
+        found.map_or_else(|| self.key_of_message(message, style), Ok)
+    }
+
+    fn image(&mut self, raw: &[u8], envelope: &Envelope<'_>, held: Option<&dyn Probe>) -> Result<(Key, Edit), String> {
+        let (style, object) = (self.style(envelope), object_in(raw, &mut self.document)?);
+        let hints = self.schemas.hints(envelope.has_row_schema());
+        let image = match held.and_then(|held| self.image.read_held(object, hints, style, held)) {
+            Some(image) => image,
+            None => {
+                self.image.walk(object)?;
+                self.image.read_walked(object, hints, style, None, held)?
+            }
+        };
+        Ok(image.into_edit(envelope.op == b"c"))
+    }
+
+    fn edits(&mut self, envelope: &Envelope<'_>, message: Message<'_>, held: Option<&dyn Probe>) -> Result<Edits, String> {
+        let mut update = None;
+        let mut whole = envelope.after;
+        if envelope.op == b"u" {
+            if let Some(description) = envelope.update_description {
+                update = Some(Update::from_description(description)?);
+            } else if let Some(patch) = envelope.patch {
+                update = Update::from_oplog(object_in(patch, &mut self.document)?)?;
+                whole = update.is_none().then_some(patch).or(whole);
+            }
+        }
+        let (key, edit) = match (envelope.op, update, whole) {
+            (b"d", ..) => (self.key_of(envelope, message)?, Edit::Delete),
+            (_, Some(update), looked_up) => {
+                let looked_up = looked_up.map(|raw| object_in(raw, &mut self.document).map(<[u8]>::to_vec)).transpose()?;
+                let patch = update.into_patch(Arc::clone(&self.image.schema), looked_up);
+                (self.key_of(envelope, message)?, Edit::Patch(patch))
+            }
+            (b"c" | b"r" | b"u", None, Some(raw)) => {
+                let (key, edit) = self.image(raw, envelope, held)?;
+                return Ok(Edits { old_key: self.key_before(envelope, raw).filter(|old| *old != key), key, edit });
+            }
+            (b"c" | b"r" | b"u", None, None) => return Err("it has no \"after\", and no other account of the change".into()),
+            (other, ..) => return Err(format!("its op \"{}\" is unknown", String::from_utf8_lossy(other))),
+        };
+        held.inspect(|held| _ = held.holds(&key, None));
+        Ok(Edits { old_key: None, key, edit })
+    }
+
+    /// The key before an update, unless that is plainly the one of the image just read from `after`.
+    fn key_before(&mut self, envelope: &Envelope<'_>, after: &[u8]) -> Option<Key> {
+        let before = envelope.before.filter(|_| envelope.op == b"u" && !envelope.is_mongo())?;
+        let through_key = after.get(..=self.image.key_end())?;
+        (!before.starts_with(through_key)).then(|| self.key_in(before, envelope).ok())?
+    }
+}
+
+impl Decoder for DebeziumJson {
+    fn decode(&mut self, message: Message<'_>, held: Option<&dyn Probe>, emit: &mut dyn FnMut(Event)) -> Result<(), String> {
+        let Some(envelope) = Envelope::parse(message.value, &mut self.schemas, &self.image.schema.columns)? else {
+            // A dump of values alone prints a tombstone as null, right after the delete that it belongs to.
+            if message.key.is_some() {
+                let (key, edit) = (self.key_of_message(message, self.mysql)?, Edit::Tombstone);
+                let record = Record { key, time: message.time, position: None, partition: None, snapshot: false, edit };
+                emit(Event::Change { record, provenance: Provenance::default() });
+            }
+            return Ok(());
+        };
+        let (time, position) = (envelope.time().unwrap_or(message.time), envelope.position());
+        if envelope.op == b"t" {
+            emit(Event::Truncate { time, position });
+            return Ok(());
+        }
+        let Edits { old_key, key, edit } = self.edits(&envelope, message, held)?;
+        let (snapshot, provenance) = (envelope.is_full_snapshot(), envelope.provenance());
+        let mut change = |key, edit| {
+            emit(Event::Change { record: Record { key, time, position, partition: message.partition, snapshot, edit }, provenance });
+        };
+        old_key.into_iter().for_each(|old_key| change(old_key, Edit::Delete));
+        change(key, edit);
+        Ok(())
+    }
+
+    fn key(&mut self, message: Message<'_>) -> Option<Key> {
+        match Envelope::parse(message.value, &mut self.schemas, &self.image.schema.columns) {
+            Ok(Some(envelope)) => self.key_of(&envelope, message),
+            _ => self.key_of_message(message, self.mysql),
+        }
+        .ok()
+    }
+}
+
+/// An object, which MongoDB's connector puts inside a string.
+fn object_in<'a>(raw: &'a [u8], buffer: &'a mut Vec<u8>) -> Result<&'a [u8], String> {
+    let Some(escaped) = unquoted(raw) else { return Ok(raw) };
+    buffer.clear();
+    unescape(escaped, buffer)?;
+    Ok(buffer)
+}

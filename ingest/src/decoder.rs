@@ -1,0 +1,57 @@
+//! From one message to what it means for a table.
+
+use std::sync::Arc;
+
+use afterimage_model::{Key, Micros, Position, Probe, Record, Schema};
+use afterimage_sql::{SourceSpec, ValueFormat};
+
+use crate::IngestError;
+use crate::debezium::DebeziumJson;
+use crate::plain_json::PlainJson;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Message<'a> {
+    pub key: Option<&'a [u8]>,
+    /// `None` in a tombstone.
+    pub value: Option<&'a [u8]>,
+    /// The message's timestamp, or else the time of reading.
+    pub time: Micros,
+    pub partition: Option<i32>,
+}
+
+pub(crate) enum Event {
+    Change { record: Record, provenance: Provenance },
+    Truncate { time: Micros, position: Option<Position> },
+}
+
+/// What an envelope says about where its record comes from.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Provenance {
+    /// A hash of the connector's, database's and table's names; 0 with no envelope.
+    pub origin: u64,
+    pub opens_snapshot: bool,
+    pub closes_snapshot: bool,
+}
+
+/// Each thread has its own, so it may keep buffers and what it has learned of the messages' shape.
+pub(crate) trait Decoder: Send {
+    /// Emits the message's events in order, or gives the reason to set it aside and emits nothing.
+    /// Without `held`, every image has its row.
+    fn decode(&mut self, message: Message<'_>, held: Option<&dyn Probe>, emit: &mut dyn FnMut(Event)) -> Result<(), String>;
+
+    /// The key of the row that a message is for, where that much of it can be read.
+    fn key(&mut self, message: Message<'_>) -> Option<Key>;
+}
+
+pub(crate) type NewDecoder = Box<dyn Fn() -> Box<dyn Decoder> + Send + Sync>;
+
+pub(crate) fn decoders(schema: &Schema, spec: &SourceSpec) -> Result<NewDecoder, IngestError> {
+    fn copies_of(decoder: impl Decoder + Clone + Sync + 'static) -> NewDecoder {
+        Box::new(move || Box::new(decoder.clone()))
+    }
+    let schema = Arc::new(schema.clone());
+    Ok(match spec.format {
+        ValueFormat::DebeziumJson => copies_of(DebeziumJson::new(schema, spec)),
+        ValueFormat::Json => copies_of(PlainJson::new(schema, spec)?),
+    })
+}

@@ -1,0 +1,207 @@
+//! Takes batches of messages to a table: decoded on many threads, then applied in order on one.
+
+use std::ops::Range;
+
+use afterimage_model::time::{self, DAY};
+use afterimage_model::{Key, Micros, Outcome, Probe, Record, Reject, Relation, SnapshotState, Target};
+use afterimage_sql::SourceSpec;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::IngestError;
+use crate::decoder::{Decoder, Event, Message, NewDecoder, Provenance, decoders};
+use crate::source::resume;
+
+/// Four times the largest MongoDB document, which a Debezium update can hold three times.
+pub const MAX_RECORD_BYTES: usize = 64 << 20;
+
+/// Fits a core's cache together with what is made of it.
+pub(crate) const BATCH_BYTES: usize = 384 << 10;
+
+/// A Debezium snapshot can be filtered, and does not say so. One that lacks more rows than this is taken to be.
+const MAX_SNAPSHOT_DELETES: f64 = 0.5;
+
+/// Messages that lie in one buffer.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub bytes: Vec<u8>,
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Default)]
+pub(crate) struct Frame {
+    pub key: Option<Range<usize>>,
+    pub value: Option<Range<usize>>,
+    pub time: Option<Micros>,
+    pub partition: Option<i32>,
+    /// Its offset or line.
+    pub place: u64,
+    /// Why it cannot even be decoded.
+    pub problem: Option<String>,
+}
+
+/// A batch's events, each after the index of its frame.
+pub(crate) type Decoded = Vec<(usize, Result<Event, String>)>;
+
+pub struct Feed {
+    new_decoder: NewDecoder,
+    idle_decoders: Mutex<Vec<Box<dyn Decoder>>>,
+    snapshot_deletes: bool,
+    seen: Seen,
+}
+
+/// A snapshot's end proves that its other rows have come only if all come from one table through one partition.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Seen {
+    origin: Option<u64>,
+    mixed: bool,
+}
+
+impl Batch {
+    pub fn append(&mut self, bytes: &[u8]) -> Range<usize> {
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.len() - bytes.len()..self.bytes.len()
+    }
+
+    fn message(&self, frame: &Frame, now: Micros) -> Message<'_> {
+        let bytes = |range: &Option<Range<usize>>| range.clone().map(|range| &self.bytes[range]);
+        Message { key: bytes(&frame.key), value: bytes(&frame.value), time: frame.time.unwrap_or(now), partition: frame.partition }
+    }
+
+    fn reject(&self, frame: &Frame, position: String, reason: String, key: Option<Key>) -> Reject {
+        let Message { key: message_key, value, .. } = self.message(frame, 0);
+        let (record, message_key) = (value.unwrap_or_default().to_vec(), message_key.map(<[u8]>::to_vec));
+        Reject { position, reason, record, message_key, message_time: frame.time, key }
+    }
+}
+
+impl Feed {
+    pub fn new(relation: &Relation, spec: &SourceSpec, progress: Option<&Value>) -> Result<Self, IngestError> {
+        Ok(Self {
+            new_decoder: decoders(&relation.schema, spec)?,
+            idle_decoders: Mutex::default(),
+            snapshot_deletes: spec.snapshot_deletes,
+            seen: resume(progress, "seen")?,
+        })
+    }
+
+    /// A source's progress, with what the feed must remember.
+    pub(crate) fn progress(&self, member: &str, own: impl Serialize) -> Value {
+        serde_json::json!({ member: own, "seen": self.seen })
+    }
+
+    pub(crate) fn has_many_partitions(&mut self) {
+        self.seen.mixed = true;
+    }
+
+    pub(crate) fn decode(&self, batch: &Batch, held: &dyn Probe) -> Decoded {
+        let now = time::now();
+        let mut decoded = Vec::with_capacity(batch.frames.len());
+        self.with_decoder(|decoder| {
+            for (at, frame) in batch.frames.iter().enumerate() {
+                let mut emit = |event| decoded.push((at, Ok(event)));
+                let outcome = match &frame.problem {
+                    Some(problem) => Err(problem.clone()),
+                    None => decoder.decode(batch.message(frame, now), Some(held), &mut emit),
+                };
+                decoded.extend(outcome.err().map(|reason| (at, Err(reason))));
+            }
+        });
+        decoded
+    }
+
+    /// `position` tells people where a frame was read.
+    pub(crate) fn apply(
+        &mut self,
+        batch: &Batch,
+        decoded: Decoded,
+        table: &mut dyn Target,
+        position: &dyn Fn(&Frame) -> String,
+    ) -> Result<(), IngestError> {
+        let now = time::now();
+        for (at, event) in decoded {
+            let frame = &batch.frames[at];
+            self.seen.mixed |= frame.partition > Some(0);
+            let message = || batch.message(frame, now);
+            let outcome = match event.and_then(|event| in_time(event, now.max(frame.time.unwrap_or(now)))) {
+                Ok(Event::Change { record, provenance }) => self.change(record, provenance, table, &message)?,
+                Ok(Event::Truncate { time, position }) => {
+                    table.truncate(time, position);
+                    Outcome::Taken
+                }
+                Err(reason) => Outcome::Refused(reason),
+            };
+            if let Outcome::Refused(reason) = outcome {
+                let key = self.with_decoder(|decoder| decoder.key(message()));
+                table.reject(batch.reject(frame, position(frame), reason, key));
+            }
+        }
+        Ok(())
+    }
+
+    /// A set-aside message's records, as the pipeline reads it now.
+    pub fn decode_again(&self, reject: &Reject) -> Result<Vec<Record>, String> {
+        let now = time::now();
+        let time = reject.message_time.unwrap_or(now);
+        let value = Some(reject.record.as_slice()).filter(|value| !value.is_empty());
+        self.records(Message { key: reject.message_key.as_deref(), value, time, partition: None }, now.max(time))
+    }
+
+    fn records(&self, message: Message<'_>, latest: Micros) -> Result<Vec<Record>, String> {
+        let mut events = Vec::new();
+        self.with_decoder(|decoder| decoder.decode(message, None, &mut |event| events.push(event)))?;
+        let records = events.into_iter().map(|event| match in_time(event, latest)? {
+            Event::Change { record, .. } => Ok(record),
+            Event::Truncate { .. } => Err("a truncate cannot be applied out of order".to_owned()),
+        });
+        records.collect()
+    }
+
+    fn change<'a>(
+        &mut self,
+        record: Record,
+        provenance: Provenance,
+        table: &mut dyn Target,
+        message: &dyn Fn() -> Message<'a>,
+    ) -> Result<Outcome, IngestError> {
+        self.seen.mixed |= provenance.origin != 0 && *self.seen.origin.get_or_insert(provenance.origin) != provenance.origin;
+        let is_complete_copy = record.snapshot && self.snapshot_deletes && !self.seen.mixed;
+        if is_complete_copy && (provenance.opens_snapshot || table.snapshot_state() == SnapshotState::None) {
+            table.begin_snapshot(record.time);
+        }
+        let mut outcome = table.apply(record).map_err(IngestError::Table)?;
+        if outcome == Outcome::NeedsRow {
+            outcome = match self.records(message(), Micros::MAX - DAY).map(|mut records| records.pop()) {
+                Ok(Some(record)) => table.apply(record).map_err(IngestError::Table)?,
+                Ok(None) => Outcome::Taken,
+                Err(reason) => Outcome::Refused(reason),
+            };
+        }
+        if provenance.closes_snapshot {
+            table.end_snapshot(if is_complete_copy { MAX_SNAPSHOT_DELETES } else { 0.0 });
+        }
+        Ok(outcome)
+    }
+
+    fn with_decoder<T>(&self, work: impl FnOnce(&mut dyn Decoder) -> T) -> T {
+        let idle = self.idle_decoders.lock().pop();
+        let mut decoder = idle.unwrap_or_else(&self.new_decoder);
+        let result = work(decoder.as_mut());
+        self.idle_decoders.lock().push(decoder);
+        result
+    }
+}
+
+/// A key's time never steps back, so one time far in the future would hide all its later changes from AS OF.
+fn in_time(event: Event, latest: Micros) -> Result<Event, String> {
+    let (Event::Change { record: Record { time, .. }, .. } | Event::Truncate { time, .. }) = event;
+    if time > latest.saturating_add(DAY) {
+        return Err(format!("its time, {}, is over a day in the future; is it in the right unit?", time::format(time)));
+    }
+    if time < time::EARLIEST {
+        return Err(format!("its time, {time} microseconds, is before the year 0"));
+    }
+    Ok(event)
+}

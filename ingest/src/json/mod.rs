@@ -1,0 +1,19 @@
+//! JSON, read in place. Values are passed around as their raw bytes, and only those that are needed are parsed.
+
+mod blocks;
+mod canonical;
+mod extended;
+mod hint;
+mod image;
+mod message_key;
+mod scan;
+mod strings;
+mod value;
+
+pub(crate) use canonical::Json;
+pub(crate) use hint::{Hint, SchemaCache};
+pub(crate) use image::{ImageReader, read_column};
+pub(crate) use message_key::key_of_message;
+pub(crate) use scan::{Cursor, Malformed, integer, items, members, unquoted};
+pub(crate) use strings::{text, unescape};
+pub(crate) use value::{Dialect, Style, read_value};

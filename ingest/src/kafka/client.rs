@@ -1,0 +1,80 @@
+//! librdkafka, set up so that it neither skips nor commits anything by itself.
+
+use std::collections::BTreeMap;
+
+use afterimage_sql::Settings;
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientConfig, ClientContext, Statistics};
+
+use crate::IngestError;
+
+pub(super) type Client = BaseConsumer<Context>;
+
+#[derive(Default)]
+pub(super) struct Context {
+    /// The end of each partition, as last heard.
+    pub ends: Mutex<BTreeMap<i32, i64>>,
+    /// The last thing that went wrong with a connection, and whether retrying cannot mend it.
+    pub trouble: Mutex<Option<(String, bool)>>,
+}
+
+/// `defaults`, with the pipeline's `kafka.*` settings over them.
+pub fn client_config(settings: &Settings, defaults: &[(&str, &str)]) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("client.id", "afterimage").set("reconnect.backoff.max.ms", "2000").set_log_level(RDKafkaLogLevel::Warning);
+    for (name, value) in defaults.iter().copied().chain(settings.kafka().map(|(name, value)| (name, value.expose()))) {
+        config.set(name, value);
+    }
+    config
+}
+
+pub(super) fn connect(settings: &Settings, table: &str) -> Result<Client, IngestError> {
+    let group = format!("afterimage.{table}");
+    let defaults = [
+        ("group.id", group.as_str()),
+        ("isolation.level", "read_committed"),
+        ("enable.auto.commit", "false"),
+        ("enable.auto.offset.store", "false"),
+        ("auto.offset.reset", "error"),
+        ("enable.partition.eof", "true"),
+        ("check.crcs", "true"),
+        ("statistics.interval.ms", "1000"),
+        ("fetch.wait.max.ms", "100"),
+        ("fetch.queue.backoff.ms", "1"),
+        ("max.partition.fetch.bytes", "4194304"),
+        ("queued.max.messages.kbytes", "16384"),
+    ];
+    client_config(settings, &defaults).create_with_context(Context::default()).map_err(|error| {
+        IngestError::Setup(match error {
+            // librdkafka's own words would repeat the value, which may be a secret.
+            KafkaError::ClientConfig(_, _, name, _) => format!("the setting 'kafka.{name}' is unknown, or its value is wrong"),
+            other => format!("could not set up the Kafka client: {other}"),
+        })
+    })
+}
+
+impl ClientContext for Context {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(facility, message);
+    }
+
+    fn stats(&self, statistics: Statistics) {
+        let partitions = statistics.topics.values().flat_map(|topic| topic.partitions.values());
+        let known = partitions.filter(|partition| partition.partition >= 0 && partition.ls_offset >= 0);
+        self.ends.lock().extend(known.map(|partition| (partition.partition, partition.ls_offset)));
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        use RDKafkaErrorCode::{AllBrokersDown, Authentication, PartitionEOF};
+        let lasting = match error.rdkafka_error_code() {
+            Some(AllBrokersDown | PartitionEOF) => return,
+            code => code == Some(Authentication) || reason.contains("certificate verify failed"),
+        };
+        *self.trouble.lock() = Some((reason.to_owned(), lasting));
+    }
+}
+
+impl ConsumerContext for Context {}

@@ -1,0 +1,230 @@
+//! The thread that drains the consumer into batches, waits out outages, and finds new partitions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use afterimage_model::time::MILLISECOND;
+use afterimage_sql::Start;
+use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::Offsets;
+use super::client::Client;
+use crate::feed::{BATCH_BYTES, Batch, Frame};
+use crate::{IngestError, Mode};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+const POLL_TIMEOUT: Duration = Duration::from_millis(50);
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+/// How long `--once` tries a broker that it has never reached, whose address is probably wrong.
+const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(super) enum Fetched {
+    /// Messages, and the offsets after them.
+    Batch(Batch, Offsets),
+    End,
+    Failed(IngestError),
+}
+
+pub(super) struct Fetcher {
+    client: Arc<Client>,
+    topic: String,
+    /// For the partitions that the topic has when the source is new. Later ones are read from their start.
+    start: Start,
+    next: Offsets,
+    /// The offsets that went with the last batch.
+    sent: Offsets,
+    assigned: Vec<i32>,
+    /// In [`Mode::Once`], the end of each partition that has not been reached.
+    goals: BTreeMap<i32, i64>,
+    mode: Mode,
+    batch: Batch,
+    output: Sender<Fetched>,
+    stopped: Receiver<()>,
+    warned_at: Option<Instant>,
+}
+
+impl Fetcher {
+    pub fn new(
+        client: Arc<Client>,
+        topic: &str,
+        start: Start,
+        next: Offsets,
+        mode: Mode,
+        output: Sender<Fetched>,
+        stopped: Receiver<()>,
+    ) -> Self {
+        let start = if next.is_empty() { start } else { Start::Earliest };
+        let (assigned, goals, batch) = Default::default();
+        let (topic, sent) = (topic.to_owned(), next.clone());
+        Self { client, topic, start, next, sent, assigned, goals, mode, batch, output, stopped, warned_at: None }
+    }
+
+    pub fn run(mut self) {
+        let outcome = self.fetch();
+        self.send_batch();
+        _ = self.output.send(outcome.map_or_else(Fetched::Failed, |()| Fetched::End));
+    }
+
+    fn fetch(&mut self) -> Result<(), IngestError> {
+        let (client, started) = (Arc::clone(&self.client), Instant::now());
+        let mut discover_at = started;
+        while self.stopped.try_recv() == Err(TryRecvError::Empty) {
+            if discover_at <= Instant::now() && (self.mode == Mode::Tail || self.assigned.is_empty()) {
+                let found = self.discover()?;
+                discover_at = Instant::now() + if found { DISCOVERY_INTERVAL } else { RETRY_INTERVAL };
+            }
+            if self.mode == Mode::Once && self.goals.is_empty() {
+                if !self.assigned.is_empty() {
+                    break;
+                } else if started.elapsed() > FIRST_CONTACT_TIMEOUT {
+                    return Err(IngestError::Setup("could not reach Kafka; check 'kafka.bootstrap.servers'".into()));
+                }
+            }
+            let mut timeout = POLL_TIMEOUT;
+            while self.batch.bytes.len() + self.batch.frames.len() * size_of::<Frame>() < BATCH_BYTES {
+                match client.poll(std::mem::take(&mut timeout)) {
+                    Some(Ok(message)) => self.add(&message),
+                    Some(Err(error)) => self.handle(error)?,
+                    None => break,
+                }
+            }
+            self.send_batch();
+            let trouble = client.context().trouble.lock().take();
+            match trouble {
+                Some((reason, true)) => return Err(IngestError::Setup(format!("Kafka refused the connection: {reason}"))),
+                Some((reason, false)) => self.warn(&reason),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, message: &BorrowedMessage<'_>) {
+        let (partition, offset) = (message.partition(), message.offset());
+        if self.batch.bytes.capacity() == 0 {
+            self.batch.bytes.reserve(BATCH_BYTES + BATCH_BYTES / 8);
+        }
+        let frame = Frame {
+            key: message.key().map(|key| self.batch.append(key)),
+            value: message.payload().map(|value| self.batch.append(value)),
+            time: message.timestamp().to_millis().map(|millis| millis.saturating_mul(MILLISECOND)),
+            partition: Some(partition),
+            place: offset.cast_unsigned(),
+            problem: None,
+        };
+        self.batch.frames.push(frame);
+        self.next.insert(partition, offset + 1);
+        if self.goals.get(&partition).is_some_and(|&goal| offset + 1 >= goal) {
+            self.goals.remove(&partition);
+        }
+    }
+
+    fn handle(&mut self, error: KafkaError) -> Result<(), IngestError> {
+        use RDKafkaErrorCode as Code;
+        let topic = &self.topic;
+        match (&error, error.rdkafka_error_code()) {
+            (KafkaError::PartitionEOF(partition), _) => {
+                self.goals.remove(partition);
+                // The markers of transactions take offsets too.
+                let position = self.client.position().ok();
+                if let Some(Offset::Offset(offset)) = position.and_then(|all| Some(all.find_partition(topic, *partition)?.offset())) {
+                    self.next.entry(*partition).and_modify(|next| *next = offset.max(*next));
+                }
+            }
+            (_, Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation)) => return Err(self.gap()),
+            (KafkaError::MessageConsumptionFatal(_), _)
+            | (_, Some(Code::TopicAuthorizationFailed | Code::BadMessage | Code::BadCompression | Code::NotImplemented)) => {
+                return Err(IngestError::Setup(format!("could not read the topic {topic}: {error}")));
+            }
+            _ => tracing::debug!(topic, %error),
+        }
+        Ok(())
+    }
+
+    fn gap(&self) -> IngestError {
+        let lost = self.next.iter().find_map(|(&partition, &next)| {
+            let (first, end) = self.client.fetch_watermarks(&self.topic, partition, REQUEST_TIMEOUT).ok()?;
+            let lost = format!(": partition {partition} was read up to offset {next}, and now holds {first} to {end}");
+            (!(first..=end).contains(&next)).then_some(lost)
+        });
+        IngestError::Gap(format!(
+            "the topic {} no longer holds the next message{}; snapshot the table again into a new topic, and name \
+             that in KAFKA_TOPIC",
+            self.topic,
+            lost.unwrap_or_default()
+        ))
+    }
+
+    /// Starts reading the partitions that are new. `false` if that must be tried again soon.
+    fn discover(&mut self) -> Result<bool, IngestError> {
+        let Ok(metadata) = self.client.fetch_metadata(Some(&self.topic), REQUEST_TIMEOUT) else { return Ok(false) };
+        let Some(topic) = metadata.topics().first() else { return Ok(false) };
+        match topic.error().map(RDKafkaErrorCode::from) {
+            None => {}
+            // Debezium makes a table's topic only when it has a row to send.
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) if self.mode == Mode::Tail => {
+                self.start = Start::Earliest;
+                self.warn("the topic does not exist yet");
+                return Ok(false);
+            }
+            Some(RDKafkaErrorCode::LeaderNotAvailable) => return Ok(false),
+            Some(code) => return Err(IngestError::Setup(format!("could not read the topic {}: {code}", self.topic))),
+        }
+        let partitions = topic.partitions().iter().map(|partition| partition.id());
+        let new: Vec<_> = partitions.filter(|partition| !self.assigned.contains(partition)).collect();
+        Ok(new.is_empty() || self.assign(&new).is_ok())
+    }
+
+    fn assign(&mut self, partitions: &[i32]) -> KafkaResult<()> {
+        let offsets_at = |place: Offset| -> KafkaResult<Offsets> {
+            let mut list = TopicPartitionList::new();
+            partitions.iter().try_for_each(|&partition| list.add_partition_offset(&self.topic, partition, place))?;
+            let list = self.client.offsets_for_times(list, REQUEST_TIMEOUT)?;
+            let found = list.elements().into_iter().map(|found| Ok((found.error()?, found.partition(), found.offset())));
+            let found = found.collect::<KafkaResult<Vec<_>>>()?.into_iter();
+            Ok(found.filter_map(|((), partition, offset)| Some((partition, offset.to_raw().filter(|&raw| raw >= 0)?))).collect())
+        };
+        let ends = offsets_at(Offset::End)?;
+        let starts = match self.start {
+            Start::Earliest => offsets_at(Offset::Beginning)?,
+            Start::Latest => Offsets::new(),
+            Start::At(time) => offsets_at(Offset::Offset(time.max(0) / MILLISECOND))?,
+        };
+        let (mut list, mut next) = (TopicPartitionList::new(), self.next.clone());
+        for partition in partitions {
+            let start = starts.get(partition).or(ends.get(partition));
+            let start = *start.ok_or(KafkaError::OffsetFetch(RDKafkaErrorCode::LeaderNotAvailable))?;
+            list.add_partition_offset(&self.topic, *partition, Offset::Offset(*next.entry(*partition).or_insert(start)))?;
+        }
+        self.client.incremental_assign(&list)?;
+        if self.mode == Mode::Once {
+            // An offset past the end is a goal too, so that the fetch runs into it and reports the gap.
+            self.goals.extend(ends.iter().filter(|(partition, end)| next.get(partition) != Some(end)));
+        }
+        self.client.context().ends.lock().extend(ends);
+        self.assigned.extend(partitions);
+        (self.next, self.start) = (next, Start::Earliest);
+        Ok(())
+    }
+
+    fn send_batch(&mut self) {
+        if self.next != self.sent {
+            self.sent.clone_from(&self.next);
+            _ = self.output.send(Fetched::Batch(std::mem::take(&mut self.batch), self.next.clone()));
+        }
+    }
+
+    fn warn(&mut self, reason: &str) {
+        if self.warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+            self.warned_at = Some(Instant::now());
+            tracing::warn!(topic = self.topic, "waiting for Kafka: {reason}");
+        }
+    }
+}

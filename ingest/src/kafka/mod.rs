@@ -1,0 +1,136 @@
+//! A Kafka topic. Offsets live in the store's commits; the consumer group only mirrors them, for lag tools.
+
+mod client;
+mod fetch;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use afterimage_model::Target;
+use afterimage_sql::{Settings, Start};
+use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use rayon::prelude::*;
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::{Offset, TopicPartitionList};
+use serde_json::Value;
+
+pub use self::client::client_config;
+use self::client::{Client, connect};
+use self::fetch::{Fetched, Fetcher};
+use crate::feed::{BATCH_BYTES, Feed};
+use crate::source::resume;
+use crate::{Flow, IngestError, Mode, Source};
+
+const QUEUED_BATCHES: usize = 32;
+/// How long a stop waits for the group to take the last offsets.
+const MIRROR_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The next offset of each partition.
+type Offsets = BTreeMap<i32, i64>;
+
+pub(crate) struct KafkaSource {
+    topic: String,
+    feed: Feed,
+    client: Arc<Client>,
+    fetched: Receiver<Fetched>,
+    /// Dropping it stops the fetching thread.
+    _running: Sender<()>,
+    /// By topic, so that a table that moves to another topic starts that one afresh.
+    offsets: BTreeMap<String, Offsets>,
+    mirrored: Option<Offsets>,
+    /// What came behind the last batches, and waits for the next read.
+    ending: Option<Result<Flow, IngestError>>,
+}
+
+impl KafkaSource {
+    pub fn open(
+        table: &str,
+        topic: &str,
+        start: Start,
+        settings: &Settings,
+        feed: Feed,
+        progress: Option<&Value>,
+        mode: Mode,
+    ) -> Result<Self, IngestError> {
+        let offsets: BTreeMap<String, Offsets> = resume(progress, "topics")?;
+        let client = Arc::new(connect(settings, table)?);
+        let (sender, fetched) = crossbeam_channel::bounded(QUEUED_BATCHES);
+        let (_running, stopped) = crossbeam_channel::bounded(0);
+        let resumed = offsets.get(topic).cloned().unwrap_or_default();
+        let fetcher = Fetcher::new(Arc::clone(&client), topic, start, resumed, mode, sender, stopped);
+        std::thread::spawn(move || fetcher.run());
+        Ok(Self { topic: topic.to_owned(), feed, client, fetched, _running, offsets, mirrored: None, ending: None })
+    }
+
+    fn mirror(&self) -> Option<TopicPartitionList> {
+        let mut list = TopicPartitionList::new();
+        for (&partition, &offset) in self.mirrored.as_ref()? {
+            list.add_partition_offset(&self.topic, partition, Offset::Offset(offset)).ok()?;
+        }
+        Some(list)
+    }
+}
+
+impl Source for KafkaSource {
+    fn read(&mut self, table: &mut dyn Target, bytes: usize) -> Result<Flow, IngestError> {
+        let mut batches = Vec::new();
+        while self.ending.is_none() && batches.len() <= bytes / BATCH_BYTES {
+            match self.fetched.try_recv() {
+                Ok(Fetched::Batch(batch, offsets)) => batches.push((batch, offsets)),
+                Ok(Fetched::End) | Err(TryRecvError::Disconnected) => self.ending = Some(Ok(Flow::Finished)),
+                Ok(Fetched::Failed(error)) => self.ending = Some(Err(error)),
+                Err(TryRecvError::Empty) => break,
+            }
+        }
+        if batches.is_empty() {
+            return self.ending.take().unwrap_or(Ok(Flow::Idle));
+        }
+        let held = &*table;
+        let decoded: Vec<_> = batches.par_iter().map(|(batch, _)| self.feed.decode(batch, held)).collect();
+        for ((batch, offsets), decoded) in batches.into_iter().zip(decoded) {
+            if offsets.len() > 1 {
+                self.feed.has_many_partitions();
+            }
+            let topic = &self.topic;
+            self.feed.apply(&batch, decoded, table, &|frame| format!("{topic}/{}@{}", frame.partition.unwrap_or(0), frame.place))?;
+            self.offsets.insert(topic.clone(), offsets);
+        }
+        Ok(Flow::Read)
+    }
+
+    fn progress(&self) -> Value {
+        self.feed.progress("topics", &self.offsets)
+    }
+
+    fn backlog(&self) -> Option<u64> {
+        let ends = self.client.context().ends.lock();
+        let behind = |(partition, next): (&i32, &i64)| Some(u64::try_from(ends.get(partition)? - next).unwrap_or(0));
+        self.offsets.get(&self.topic)?.iter().map(behind).sum()
+    }
+
+    fn committed(&mut self, progress: &Value) {
+        let offsets = resume::<BTreeMap<String, Offsets>>(Some(progress), "topics").ok().and_then(|mut all| all.remove(&self.topic));
+        if offsets != self.mirrored {
+            self.mirrored = offsets;
+            if let Some(Err(error)) = self.mirror().map(|list| self.client.commit(&list, CommitMode::Async)) {
+                tracing::debug!(%error, "could not mirror offsets to the consumer group");
+            }
+        }
+    }
+}
+
+impl Drop for KafkaSource {
+    /// A commit to a broker that is down blocks for a long time, so it is given a thread and a deadline.
+    fn drop(&mut self) {
+        let (client, list) = (Arc::clone(&self.client), self.mirror());
+        let (done, waiting) = crossbeam_channel::bounded::<()>(0);
+        std::thread::spawn(move || {
+            list.map(|list| client.commit(&list, CommitMode::Sync));
+            drop(done);
+            // Closing a client takes long as well. If this is its last holder, nobody waits for that.
+            std::thread::sleep(MIRROR_TIMEOUT);
+        });
+        _ = waiting.recv_deadline(Instant::now() + MIRROR_TIMEOUT);
+    }
+}

@@ -1,0 +1,66 @@
+//! What the engine needs of a source.
+
+use afterimage_model::{Relation, Target};
+use afterimage_sql::{Origin, SourceSpec};
+use serde_json::Value;
+
+use crate::file::FileSource;
+use crate::kafka::KafkaSource;
+use crate::{Feed, IngestError};
+
+pub trait Source: Send {
+    /// Feeds `table` about `bytes` of input, without waiting for more. A commit can fall only between two calls,
+    /// and when one returns, even with an error, [`Source::progress`] covers exactly what `table` has taken.
+    fn read(&mut self, table: &mut dyn Target, bytes: usize) -> Result<Flow, IngestError>;
+
+    /// Where to go on from. It holds no secret.
+    fn progress(&self) -> Value;
+
+    /// How much is left to read: messages, or bytes of files.
+    fn backlog(&self) -> Option<u64>;
+
+    /// Tells that `progress` is durable, for sources that mirror it.
+    fn committed(&mut self, _progress: &Value) {}
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// There may be more at once.
+    Read,
+    /// Nothing for now.
+    Idle,
+    /// In [`Mode::Once`], the end that the source had when it was opened.
+    Finished,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Tail,
+    Once,
+}
+
+/// Opens a source table's source at `progress`, or where a new one starts. It does not wait for a server.
+pub fn open(
+    relation: &Relation,
+    spec: &SourceSpec,
+    progress: Option<&Value>,
+    mode: Mode,
+) -> Result<Box<dyn Source>, IngestError> {
+    let feed = Feed::new(relation, spec, progress)?;
+    Ok(match &spec.origin {
+        Origin::File { folder, pattern, format } => {
+            Box::new(FileSource::open(folder, pattern, *format, feed, progress, mode)?)
+        }
+        Origin::Kafka { topic, start } => {
+            Box::new(KafkaSource::open(&relation.name, topic, *start, &spec.settings, feed, progress, mode)?)
+        }
+    })
+}
+
+/// One member of a source's progress, which a new source does not have yet.
+pub(crate) fn resume<T: serde::de::DeserializeOwned + Default>(
+    progress: Option<&Value>,
+    member: &str,
+) -> Result<T, IngestError> {
+    Ok(progress.and_then(|progress| progress.get(member)).map(T::deserialize).transpose()?.unwrap_or_default())
+}

@@ -1,0 +1,61 @@
+//! `TIMESTAMP_FORMAT`: the patterns of Java's `DateTimeFormatter`, as ksqlDB takes them.
+
+use afterimage_model::Micros;
+use chrono::format::{Item, Parsed, StrftimeItems};
+
+#[derive(Clone, Debug)]
+pub(crate) struct TimePattern(Vec<Item<'static>>);
+
+impl TimePattern {
+    pub fn new(java: &str) -> Result<Self, String> {
+        let mut format = String::new();
+        // Text between single quotes is literal, and so lies in the odd parts.
+        for (index, part) in java.split('\'').enumerate() {
+            if index % 2 == 1 {
+                format += &if part.is_empty() { "'".to_owned() } else { part.replace('%', "%%") };
+                continue;
+            }
+            for run in part.chars().collect::<Vec<_>>().chunk_by(|a, b| a == b) {
+                let literal = run.iter().collect::<String>().replace('%', "%%");
+                format += match (run[0], run.len()) {
+                    ('y' | 'u', 2) => "%y",
+                    ('y' | 'u', _) => "%Y",
+                    ('M', 1 | 2) => "%m",
+                    ('M', _) => "%B",
+                    ('d', _) => "%d",
+                    ('D', _) => "%j",
+                    ('E', _) => "%A",
+                    ('H', _) => "%H",
+                    ('h', _) => "%I",
+                    ('a', _) => "%p",
+                    ('m', _) => "%M",
+                    ('s', _) => "%S",
+                    ('S', _) if format.ends_with('.') => {
+                        format.pop();
+                        "%.f"
+                    }
+                    ('S', 3) => "%3f",
+                    ('S', 6) => "%6f",
+                    ('X' | 'x' | 'Z', _) => "%#z",
+                    (letter, _) if letter.is_ascii_alphabetic() || letter == '[' => {
+                        return Err(format!("TIMESTAMP_FORMAT cannot read {literal}; put literal text in quotes"));
+                    }
+                    _ => &literal,
+                };
+            }
+        }
+        StrftimeItems::new(&format).parse_to_owned().map(Self).map_err(|error| format!("TIMESTAMP_FORMAT: {error}"))
+    }
+
+    /// With no offset the time is UTC, and with no time of day it is midnight.
+    pub fn parse(&self, text: &str) -> Option<Micros> {
+        let mut parsed = Parsed::new();
+        chrono::format::parse(&mut parsed, text, self.0.iter()).ok()?;
+        if parsed.hour_mod_12().is_none() {
+            parsed.set_hour(0).ok()?;
+        }
+        parsed.set_minute(parsed.minute().unwrap_or(0).into()).ok()?;
+        parsed.set_offset(parsed.offset().unwrap_or(0).into()).ok()?;
+        Some(parsed.to_datetime().ok()?.timestamp_micros())
+    }
+}
