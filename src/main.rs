@@ -1,1 +1,55 @@
-fn main() {}
+//! The `afterimage` command: reads the arguments, and turns each outcome into an exit status.
+
+mod commands;
+mod globals;
+mod outcome;
+mod pipeline_file;
+mod report;
+mod signals;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::globals::Globals;
+use crate::outcome::Outcome;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Tails database changes, joins them in SQL, and keeps every column's history for point-in-time queries.
+#[derive(Parser)]
+#[command(version, after_help = "Start with `afterimage demo`.")]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check a pipeline, its sources and what it would change in the store; write nothing
+    Check(commands::check::Args),
+    /// Run a pipeline
+    Run(commands::run::Args),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    let Cli { globals, command } = Cli::parse();
+    let filter = EnvFilter::try_from_env("AFTERIMAGE_LOG").unwrap_or_else(|_| EnvFilter::new("error,afterimage=info"));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    logs.with_ansi(std::io::stderr().is_terminal()).with_writer(report::log_writer).init();
+    outcome::exit_code(match command {
+        Command::Check(args) => commands::check::run(&args, &globals),
+        Command::Run(args) => commands::run::run(&args, &globals),
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "afterimage", &mut std::io::stdout());
+            Ok(Outcome::Done)
+        }
+    })
+}

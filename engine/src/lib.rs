@@ -1,1 +1,16 @@
-//! The capture and commit loop of afterimage.
+//! Runs a pipeline: reads its sources, and commits their changes together with how far they were read.
+//!
+//! After any crash each change is in history exactly once, since rows and progress are one commit and local state
+//! is saved only after the commit that it mirrors. Start at [`Engine::step`]; `policy` says when to commit.
+
+mod committer;
+mod engine;
+mod error;
+mod policy;
+mod sources;
+mod state;
+
+pub use afterimage_ingest::Mode;
+pub use engine::{Engine, Options, Progress, Step};
+pub use error::{EngineError, describe};
+pub use policy::Budget;

@@ -37,7 +37,12 @@ pub(crate) struct Provenance {
 pub(crate) trait Decoder: Send {
     /// Emits the message's events in order, or gives the reason to set it aside and emits nothing.
     /// Without `held`, every image has its row.
-    fn decode(&mut self, message: Message<'_>, held: Option<&dyn Probe>, emit: &mut dyn FnMut(Event)) -> Result<(), String>;
+    fn decode(
+        &mut self,
+        message: Message<'_>,
+        held: Option<&dyn Probe>,
+        emit: &mut dyn FnMut(Event),
+    ) -> Result<(), String>;
 
     /// The key of the row that a message is for, where that much of it can be read.
     fn key(&mut self, message: Message<'_>) -> Option<Key>;

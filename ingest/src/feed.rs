@@ -67,7 +67,12 @@ impl Batch {
 
     fn message(&self, frame: &Frame, now: Micros) -> Message<'_> {
         let bytes = |range: &Option<Range<usize>>| range.clone().map(|range| &self.bytes[range]);
-        Message { key: bytes(&frame.key), value: bytes(&frame.value), time: frame.time.unwrap_or(now), partition: frame.partition }
+        Message {
+            key: bytes(&frame.key),
+            value: bytes(&frame.value),
+            time: frame.time.unwrap_or(now),
+            partition: frame.partition,
+        }
     }
 
     fn reject(&self, frame: &Frame, position: String, reason: String, key: Option<Key>) -> Reject {
@@ -166,7 +171,8 @@ impl Feed {
         table: &mut dyn Target,
         message: &dyn Fn() -> Message<'a>,
     ) -> Result<Outcome, IngestError> {
-        self.seen.mixed |= provenance.origin != 0 && *self.seen.origin.get_or_insert(provenance.origin) != provenance.origin;
+        self.seen.mixed |=
+            provenance.origin != 0 && *self.seen.origin.get_or_insert(provenance.origin) != provenance.origin;
         let is_complete_copy = record.snapshot && self.snapshot_deletes && !self.seen.mixed;
         if is_complete_copy && (provenance.opens_snapshot || table.snapshot_state() == SnapshotState::None) {
             table.begin_snapshot(record.time);

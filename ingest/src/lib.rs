@@ -13,6 +13,7 @@ mod json;
 mod kafka;
 mod number;
 mod plain_json;
+mod sample;
 mod scalar;
 mod source;
 #[cfg(test)]
@@ -22,4 +23,5 @@ mod time_pattern;
 pub use error::IngestError;
 pub use feed::{Feed, MAX_RECORD_BYTES};
 pub use kafka::client_config;
+pub use sample::{Sample, sample};
 pub use source::{Flow, Mode, Source, open};

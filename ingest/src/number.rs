@@ -50,7 +50,11 @@ impl Number {
             return Some(self.digits);
         }
         let factor = 10_i128.checked_pow(shift.unsigned_abs())?;
-        if shift > 0 { self.digits.checked_mul(factor) } else { (self.digits % factor == 0).then(|| self.digits / factor) }
+        if shift > 0 {
+            self.digits.checked_mul(factor)
+        } else {
+            (self.digits % factor == 0).then(|| self.digits / factor)
+        }
     }
 
     /// A big-endian two's complement integer, as Kafka Connect and Avro write decimals.

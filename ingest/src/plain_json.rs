@@ -8,7 +8,9 @@ use afterimage_sql::{DecimalHandling, SourceSpec};
 
 use crate::IngestError;
 use crate::decoder::{Decoder, Event, Message, Provenance};
-use crate::json::{Cursor, Dialect, Hint, ImageReader, Malformed, SchemaCache, Style, integer, key_of_message, read_column};
+use crate::json::{
+    Cursor, Dialect, Hint, ImageReader, Malformed, SchemaCache, Style, integer, key_of_message, read_column,
+};
 use crate::time_pattern::TimePattern;
 
 /// What Debezium's `ExtractNewRecordState` adds to a row in place of the envelope.
@@ -40,12 +42,20 @@ impl PlainJson {
         if let Some((column, Some(pattern))) = &time_column {
             hints[*column] = Hint::Pattern(pattern.clone());
         }
-        let (deleted, source_time) = (schema.find(DELETED).unwrap_or(width), schema.find(SOURCE_TIME).unwrap_or(width + 1));
-        let always: ColumnSet = [deleted, source_time].into_iter().chain(time_column.as_ref().map(|time| time.0)).collect();
+        let (deleted, source_time) =
+            (schema.find(DELETED).unwrap_or(width), schema.find(SOURCE_TIME).unwrap_or(width + 1));
+        let always: ColumnSet =
+            [deleted, source_time].into_iter().chain(time_column.as_ref().map(|time| time.0)).collect();
         let ignored = spec.ignored.iter().chain([width + 1]).collect();
         Ok(Self {
             may_be_wrapped: schema.find("payload").is_none(),
-            image: ImageReader::new(schema, &[DELETED, SOURCE_TIME], ignored, always, &format!("{:?} {hints:?}", spec.decimals)),
+            image: ImageReader::new(
+                schema,
+                &[DELETED, SOURCE_TIME],
+                ignored,
+                always,
+                &format!("{:?} {hints:?}", spec.decimals),
+            ),
             schemas: SchemaCache::default(),
             hints: Hint::Fields(hints),
             decimals: spec.decimals,
@@ -71,7 +81,8 @@ impl PlainJson {
 
     /// A row that Debezium has flattened spells decimals in Debezium's way.
     fn style(&self, object: &[u8]) -> Style {
-        let is_flattened = || [self.deleted, self.source_time].iter().any(|&at| self.image.member(object, at).is_some());
+        let is_flattened =
+            || [self.deleted, self.source_time].iter().any(|&at| self.image.member(object, at).is_some());
         let base64_decimals = self.decimals.map_or_else(is_flattened, |decimals| decimals == DecimalHandling::Precise);
         Style { dialect: Dialect::Plain, base64_decimals }
     }
@@ -113,7 +124,8 @@ impl PlainJson {
             return Ok(Some((key, message.time, Edit::Tombstone)));
         }
         let hints = if has_schema { self.schemas.hints(true) } else { (&self.hints, 0) };
-        let guessed_style = Style { dialect: Dialect::Plain, base64_decimals: self.decimals == Some(DecimalHandling::Precise) };
+        let guessed_style =
+            Style { dialect: Dialect::Plain, base64_decimals: self.decimals == Some(DecimalHandling::Precise) };
         let (key, edit) = match held.and_then(|held| self.image.read_held(object, hints, guessed_style, held)) {
             Some(image) => image.into_edit(false),
             None => {
@@ -132,7 +144,12 @@ impl PlainJson {
 }
 
 impl Decoder for PlainJson {
-    fn decode(&mut self, message: Message<'_>, held: Option<&dyn Probe>, emit: &mut dyn FnMut(Event)) -> Result<(), String> {
+    fn decode(
+        &mut self,
+        message: Message<'_>,
+        held: Option<&dyn Probe>,
+        emit: &mut dyn FnMut(Event),
+    ) -> Result<(), String> {
         if let Some((key, time, edit)) = self.read(message, held)? {
             let record = Record { key, time, position: None, partition: None, snapshot: false, edit };
             emit(Event::Change { record, provenance: Provenance::default() });

@@ -17,7 +17,7 @@ impl TimePattern {
             }
             for run in part.chars().collect::<Vec<_>>().chunk_by(|a, b| a == b) {
                 let literal = run.iter().collect::<String>().replace('%', "%%");
-                format += match (run[0], run.len()) {
+                let directive = match (run[0], run.len()) {
                     ('y' | 'u', 2) => "%y",
                     ('y' | 'u', _) => "%Y",
                     ('M', 1 | 2) => "%m",
@@ -42,6 +42,7 @@ impl TimePattern {
                     }
                     _ => &literal,
                 };
+                format += directive;
             }
         }
         StrftimeItems::new(&format).parse_to_owned().map(Self).map_err(|error| format!("TIMESTAMP_FORMAT: {error}"))

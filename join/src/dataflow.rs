@@ -1,6 +1,5 @@
 //! All tables of a pipeline, in the order in which changes flow through them.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use afterimage_model::{
@@ -44,8 +43,6 @@ pub struct Dataflow {
 pub struct Settled {
     pub versions: Vec<(RelationId, Vec<Version>)>,
     pub rejects: Vec<(RelationId, Reject)>,
-    pub operators: BTreeMap<RelationId, serde_json::Value>,
-    pub status: BTreeMap<RelationId, Status>,
 }
 
 pub(crate) struct Table {
@@ -213,18 +210,25 @@ impl Dataflow {
             let (id, pending) = (table.relation.id, std::mem::take(&mut table.pending));
             settled.versions.extend((!pending.versions.is_empty()).then_some((id, pending.versions)));
             settled.rejects.extend(pending.rejects.into_iter().map(|reject| (id, reject)));
-            settled.status.insert(id, table.status.clone());
-            let remembered = match &table.role {
-                Role::Source { memory, .. } => serde_json::to_value(memory)?,
-                Role::Derived { work, .. } => serde_json::to_value(work)?,
-            };
-            settled.operators.insert(id, remembered);
             let is_read = self.tables.iter().any(|table| table.inputs().contains(&at));
             deltas.push(if is_read { delta::net(pending.deltas) } else { Vec::new() });
             self.indexes.update(at, &deltas[at]);
         }
         self.ordinal = 0;
         Ok(settled)
+    }
+
+    /// Notes each table's counts and unfinished work, as they stand after [`Dataflow::settle`].
+    pub fn note_in(&self, checkpoint: &mut Checkpoint) -> Result<()> {
+        for table in &self.tables {
+            let remembered = match &table.role {
+                Role::Source { memory, .. } => serde_json::to_value(memory)?,
+                Role::Derived { work, .. } => serde_json::to_value(work)?,
+            };
+            checkpoint.operators.insert(table.relation.id, remembered);
+            checkpoint.status.insert(table.relation.id, table.status.clone());
+        }
+        Ok(())
     }
 
     fn derive(&mut self, at: usize, deltas: &[Vec<Delta>]) -> Result<()> {
@@ -286,6 +290,12 @@ impl Dataflow {
                 evict(&mut self.tables[at].rows);
             }
         }
+    }
+
+    /// Lets go of the disk at once, and frees the memory behind the caller's back: that takes long.
+    pub fn close(mut self) {
+        let slots = self.tables.iter_mut().map(|table| table.rows.take_slots()).collect_vec();
+        std::thread::spawn(move || drop(slots));
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -41,14 +41,14 @@ impl Space {
 }
 
 impl Disk {
-    /// Opens the state if `is_usable` takes its label, and otherwise starts an empty one.
+    /// Opens the state if `is_usable` takes its label, and otherwise starts an empty one. No other process may
+    /// be using `folder`.
     pub fn open(folder: &Path, cache_bytes: usize, is_usable: impl FnOnce(&[u8]) -> bool) -> Result<Self> {
         // The folder may be the user's own; only this one within it is ever deleted.
         let folder = folder.join("tree");
         if folder.exists() {
             match Self::open_as_is(&folder, cache_bytes) {
                 Ok(disk) if disk.label().ok().flatten().is_some_and(|label| is_usable(&label)) => return Ok(disk),
-                Err(fjall::Error::Locked) => return Err(JoinError::InUse(folder)),
                 Err(error) => tracing::warn!(%error, "the local state is damaged, and is built again"),
                 Ok(_) => {}
             }

@@ -1,11 +1,7 @@
-use std::path::PathBuf;
-
 use afterimage_model::BoxError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
-    #[error("the local state in {} is in use by another process; stop that one, or give this one its own --state", .0.display())]
-    InUse(PathBuf),
     #[error("could not use the local state; it is only a cache, and deleting its folder loses nothing")]
     State(#[source] BoxError),
     #[error("could not prepare the table {table}")]

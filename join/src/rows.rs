@@ -156,9 +156,13 @@ impl Rows {
     }
 
     pub fn evict_heads(&mut self) {
+        self.take_slots();
+    }
+
+    pub fn take_slots(&mut self) -> HashMap<Key, Slot> {
         self.all_in_memory &= self.slots.is_empty();
-        self.slots = HashMap::new();
         self.row_bytes = 0;
+        std::mem::take(&mut self.slots)
     }
 
     pub fn memory_bytes(&self) -> usize {

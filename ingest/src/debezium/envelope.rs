@@ -62,13 +62,17 @@ impl<'a> Envelope<'a> {
                     fields.find(|field| field["field"] == "after").unwrap_or(&serde_json::Value::Null)
                 })
             }
-            b"payload" if cursor.peek() == Some(b'{') => cursor.each(*b"{}", |cursor| envelope.member(cursor.name()?, cursor)),
+            b"payload" if cursor.peek() == Some(b'{') => {
+                cursor.each(*b"{}", |cursor| envelope.member(cursor.name()?, cursor))
+            }
             b"payload" => raw(cursor).map(|payload| envelope.is_tombstone = payload.is_none()),
             name => envelope.member(name, cursor),
         })?;
         cursor.expect_end()?;
         if envelope.op.is_empty() && !envelope.is_tombstone {
-            return Err("it has no \"op\", so it is no Debezium event; for plain rows write VALUE_FORMAT = 'JSON'".into());
+            return Err(
+                "it has no \"op\", so it is no Debezium event; for plain rows write VALUE_FORMAT = 'JSON'".into()
+            );
         }
         Ok((!envelope.is_tombstone).then_some(envelope))
     }
@@ -111,8 +115,16 @@ impl<'a> Envelope<'a> {
     /// When the database committed it. Old snapshots give 0, so the connector's own time stands in.
     pub fn time(&self) -> Option<Micros> {
         let Source { wall_time, ts_us, ts_ms, ts_sec, .. } = self.source;
-        let given = [(wall_time, MILLISECOND), (ts_us, 1), (ts_ms, MILLISECOND), (ts_sec, SECOND), (self.handled_ms, MILLISECOND)];
-        given.into_iter().find_map(|(raw, unit)| Some(integer::<Micros>(raw?).filter(|&count| count != 0)?.saturating_mul(unit)))
+        let given = [
+            (wall_time, MILLISECOND),
+            (ts_us, 1),
+            (ts_ms, MILLISECOND),
+            (ts_sec, SECOND),
+            (self.handled_ms, MILLISECOND),
+        ];
+        given
+            .into_iter()
+            .find_map(|(raw, unit)| Some(integer::<Micros>(raw?).filter(|&count| count != 0)?.saturating_mul(unit)))
     }
 
     pub fn position(&self) -> Option<Position> {

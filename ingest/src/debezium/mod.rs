@@ -57,7 +57,9 @@ impl DebeziumJson {
     /// The key of an event that need not have `after`. Old MongoDB connectors give it only as the message's.
     fn key_of(&mut self, envelope: &Envelope<'_>, message: Message<'_>) -> Result<Key, String> {
         let style = self.style(envelope);
-        if envelope.is_mongo() && let Ok(key) = self.key_of_message(message, style) {
+        if envelope.is_mongo()
+            && let Ok(key) = self.key_of_message(message, style)
+        {
             return Ok(key);
         }
         let mut objects = [envelope.before, envelope.filter, envelope.after, envelope.patch].into_iter().flatten();
@@ -78,7 +80,12 @@ impl DebeziumJson {
         Ok(image.into_edit(envelope.op == b"c"))
     }
 
-    fn edits(&mut self, envelope: &Envelope<'_>, message: Message<'_>, held: Option<&dyn Probe>) -> Result<Edits, String> {
+    fn edits(
+        &mut self,
+        envelope: &Envelope<'_>,
+        message: Message<'_>,
+        held: Option<&dyn Probe>,
+    ) -> Result<Edits, String> {
         let mut update = None;
         let mut whole = envelope.after;
         if envelope.op == b"u" {
@@ -92,7 +99,8 @@ impl DebeziumJson {
         let (key, edit) = match (envelope.op, update, whole) {
             (b"d", ..) => (self.key_of(envelope, message)?, Edit::Delete),
             (_, Some(update), looked_up) => {
-                let looked_up = looked_up.map(|raw| object_in(raw, &mut self.document).map(<[u8]>::to_vec)).transpose()?;
+                let looked_up =
+                    looked_up.map(|raw| object_in(raw, &mut self.document).map(<[u8]>::to_vec)).transpose()?;
                 let patch = update.into_patch(Arc::clone(&self.image.schema), looked_up);
                 (self.key_of(envelope, message)?, Edit::Patch(patch))
             }
@@ -100,7 +108,9 @@ impl DebeziumJson {
                 let (key, edit) = self.image(raw, envelope, held)?;
                 return Ok(Edits { old_key: self.key_before(envelope, raw).filter(|old| *old != key), key, edit });
             }
-            (b"c" | b"r" | b"u", None, None) => return Err("it has no \"after\", and no other account of the change".into()),
+            (b"c" | b"r" | b"u", None, None) => {
+                return Err("it has no \"after\", and no other account of the change".into());
+            }
             (other, ..) => return Err(format!("its op \"{}\" is unknown", String::from_utf8_lossy(other))),
         };
         held.inspect(|held| _ = held.holds(&key, None));
@@ -116,7 +126,12 @@ impl DebeziumJson {
 }
 
 impl Decoder for DebeziumJson {
-    fn decode(&mut self, message: Message<'_>, held: Option<&dyn Probe>, emit: &mut dyn FnMut(Event)) -> Result<(), String> {
+    fn decode(
+        &mut self,
+        message: Message<'_>,
+        held: Option<&dyn Probe>,
+        emit: &mut dyn FnMut(Event),
+    ) -> Result<(), String> {
         let Some(envelope) = Envelope::parse(message.value, &mut self.schemas, &self.image.schema.columns)? else {
             // A dump of values alone prints a tombstone as null, right after the delete that it belongs to.
             if message.key.is_some() {
@@ -134,7 +149,10 @@ impl Decoder for DebeziumJson {
         let Edits { old_key, key, edit } = self.edits(&envelope, message, held)?;
         let (snapshot, provenance) = (envelope.is_full_snapshot(), envelope.provenance());
         let mut change = |key, edit| {
-            emit(Event::Change { record: Record { key, time, position, partition: message.partition, snapshot, edit }, provenance });
+            emit(Event::Change {
+                record: Record { key, time, position, partition: message.partition, snapshot, edit },
+                provenance,
+            });
         };
         old_key.into_iter().for_each(|old_key| change(old_key, Edit::Delete));
         change(key, edit);

@@ -30,7 +30,8 @@ pub(super) fn apply(row: &Row, columns: &[Column], steps: &[Step]) -> Result<Row
     let mut cells: Vec<Cell<'_>> = row.cells().collect();
     let mut changed = BTreeMap::<usize, Value>::new();
     for Step { path, action } in steps {
-        let Some((at, rest)) = path.split_first().and_then(|(name, rest)| Some((Column::find(columns, name)?, rest))) else {
+        let Some((at, rest)) = path.split_first().and_then(|(name, rest)| Some((Column::find(columns, name)?, rest)))
+        else {
             continue;
         };
         let value = changed.entry(at).or_insert_with(|| cells[at].map(<[u8]>::to_vec));
@@ -121,7 +122,12 @@ fn edit_json(json: &mut Json, path: &[String], action: &Action) -> Result<(), St
 }
 
 /// Setting an item past the end pads the array; any other action there does nothing.
-fn item_at<'a, T: Clone>(items: &'a mut Vec<T>, index: &str, action: &Action, null: T) -> Result<Option<&'a mut T>, String> {
+fn item_at<'a, T: Clone>(
+    items: &'a mut Vec<T>,
+    index: &str,
+    action: &Action,
+    null: T,
+) -> Result<Option<&'a mut T>, String> {
     let index: usize = index.parse().map_err(|_| "the update takes an array for a document")?;
     if index >= items.len() && matches!(action, Action::Set(_)) {
         resize(items, index.saturating_add(1), null)?;

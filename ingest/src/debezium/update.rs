@@ -19,7 +19,9 @@ impl Update {
         let (mut truncations, mut others) = (Update::default(), Update::default());
         members(description, |name, value| match (name, value) {
             (_, b"null") => Ok(()),
-            (b"updatedFields", _) => others.add_each(object_in(value, &mut Vec::new())?, |raw| Action::Set(raw.to_vec())),
+            (b"updatedFields", _) => {
+                others.add_each(object_in(value, &mut Vec::new())?, |raw| Action::Set(raw.to_vec()))
+            }
             (b"removedFields", _) => items(value, |path| others.add(unquoted(path).ok_or(Malformed)?, Action::Remove)),
             (b"truncatedArrays", _) => items(value, |truncation| {
                 let (mut path, mut size) = (None, None);
@@ -68,7 +70,9 @@ impl Update {
                 let cells = cell::sequence(row.as_bytes()).next().flatten().ok_or(Malformed)?;
                 Ok(afterimage_model::Row::from_bytes(cells))
             }
-            (None, None) => Err("it updates part of a row that is not held; load the table with a snapshot first".into()),
+            (None, None) => {
+                Err("it updates part of a row that is not held; load the table with a snapshot first".into())
+            }
         })
     }
 

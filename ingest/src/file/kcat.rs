@@ -27,7 +27,9 @@ fn message(line: &[u8], bytes: &mut Vec<u8>) -> Result<Frame, String> {
         match name {
             b"key" => frame.key = content(value, bytes)?,
             b"payload" => (frame.value, has_payload) = (content(value, bytes)?, true),
-            b"ts" => frame.time = integer::<Micros>(value).filter(|&ms| ms > 0).map(|ms| ms.saturating_mul(MILLISECOND)),
+            b"ts" => {
+                frame.time = integer::<Micros>(value).filter(|&ms| ms > 0).map(|ms| ms.saturating_mul(MILLISECOND))
+            }
             b"partition" => frame.partition = integer(value),
             _ => {}
         }

@@ -43,7 +43,8 @@ impl Stretch {
         file.read_exact_at(&mut batch.bytes, base)?;
 
         let mut passed = Passed::default();
-        let first = if self.at_line_start { Some(0) } else { memchr::memchr(b'\n', &batch.bytes[..owned]).map(|at| at + 1) };
+        let first =
+            if self.at_line_start { Some(0) } else { memchr::memchr(b'\n', &batch.bytes[..owned]).map(|at| at + 1) };
         let mut start = first.unwrap_or(owned);
         while start < owned {
             let (end, is_terminated) = match memchr::memchr(b'\n', &batch.bytes[start..]) {
@@ -83,7 +84,12 @@ impl Stretch {
 fn frame(bytes: &[u8], mut line: Range<usize>, place: u64) -> Option<Frame> {
     if line.len() > MAX_RECORD_BYTES {
         let problem = format!("the line is over {} MiB long; only its start is kept here", MAX_RECORD_BYTES >> 20);
-        return Some(Frame { value: Some(line.start..line.start + EXCERPT_BYTES), place, problem: Some(problem), ..Frame::default() });
+        return Some(Frame {
+            value: Some(line.start..line.start + EXCERPT_BYTES),
+            place,
+            problem: Some(problem),
+            ..Frame::default()
+        });
     }
     // Files that were joined together have a mark in the middle too.
     line.start += if bytes[line.clone()].starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };

@@ -84,16 +84,25 @@ impl Listing {
         let paths = glob::glob_with(&pattern.to_string_lossy(), options)
             .map_err(|error| IngestError::Setup(format!("FILE is no valid pattern: {}", error.msg)))?;
         let names = paths.map(|path| {
-            let path = path.map_err(|error| IngestError::File { path: error.path().display().to_string(), cause: error.into() })?;
+            let path = path
+                .map_err(|error| IngestError::File { path: error.path().display().to_string(), cause: error.into() })?;
             let is_relative = Path::new(&self.pattern).is_relative();
-            Ok(path.strip_prefix(&self.folder).ok().filter(|_| is_relative).unwrap_or(&path).to_string_lossy().into_owned())
+            Ok(path
+                .strip_prefix(&self.folder)
+                .ok()
+                .filter(|_| is_relative)
+                .unwrap_or(&path)
+                .to_string_lossy()
+                .into_owned())
         });
         names.collect()
     }
 
     /// In name order.
     pub fn unread(&self) -> impl Iterator<Item = (&str, Range<u64>)> {
-        self.unread.iter().map(|(name, &size)| (name.as_str(), self.progress.get(name).map_or(0, |read| read.offset)..size))
+        self.unread
+            .iter()
+            .map(|(name, &size)| (name.as_str(), self.progress.get(name).map_or(0, |read| read.offset)..size))
     }
 
     /// Opens a file, having checked that it still starts with what was read.
@@ -135,8 +144,8 @@ impl Listing {
     /// Takes the fingerprint of what has been read of `file`.
     pub fn seal(&mut self, name: &str, file: &File) -> Result<(), IngestError> {
         if let Some(progress) = self.progress.get_mut(name) {
-            progress.fingerprint =
-                fingerprint(file, progress.offset).map_err(|cause| IngestError::File { path: name.to_owned(), cause })?;
+            progress.fingerprint = fingerprint(file, progress.offset)
+                .map_err(|cause| IngestError::File { path: name.to_owned(), cause })?;
         }
         Ok(())
     }

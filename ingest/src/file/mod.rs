@@ -30,6 +30,12 @@ pub(crate) struct FileSource {
     spare_batches: Mutex<Vec<Batch>>,
 }
 
+/// What one read takes on: open files, and stretches after the index of their file.
+struct Plan {
+    files: Vec<(String, File)>,
+    stretches: Vec<(usize, Stretch)>,
+}
+
 impl FileSource {
     pub fn open(
         folder: &Path,
@@ -44,7 +50,7 @@ impl FileSource {
     }
 
     /// The next `bytes` of the unread files, cut into stretches for threads to share.
-    fn plan(&self, mut bytes: u64) -> Result<(Vec<(String, File)>, Vec<(usize, Stretch)>), IngestError> {
+    fn plan(&self, mut bytes: u64) -> Result<Plan, IngestError> {
         let (mut files, mut stretches) = (Vec::new(), Vec::new());
         for (name, unread) in self.listing.unread().take(MAX_FILES_A_READ) {
             let end = unread.end.min(unread.start + bytes);
@@ -63,14 +69,14 @@ impl FileSource {
                 break;
             }
         }
-        Ok((files, stretches))
+        Ok(Plan { files, stretches })
     }
 }
 
 impl Source for FileSource {
     fn read(&mut self, table: &mut dyn Target, bytes: usize) -> Result<Flow, IngestError> {
         self.listing.refresh()?;
-        let (files, stretches) = self.plan(bytes.max(1) as u64)?;
+        let Plan { files, stretches } = self.plan(bytes.max(1) as u64)?;
         if stretches.is_empty() {
             return Ok(if self.mode == Mode::Once { Flow::Finished } else { Flow::Idle });
         }
@@ -78,7 +84,8 @@ impl Source for FileSource {
         let load = |(file, stretch): &(usize, Stretch)| {
             let (name, file) = &files[*file];
             let mut batch = self.spare_batches.lock().pop().unwrap_or_default();
-            let passed = stretch.read(file, &mut batch).map_err(|cause| IngestError::File { path: name.clone(), cause })?;
+            let passed =
+                stretch.read(file, &mut batch).map_err(|cause| IngestError::File { path: name.clone(), cause })?;
             if self.format == FileFormat::Kcat {
                 kcat::unpack(&mut batch);
             }

@@ -45,7 +45,12 @@ pub(super) fn near_special(bytes: &[u8], at: usize) -> Option<usize> {
 fn find_string_end<L: Lanes>(bytes: &[u8], start: usize) -> Option<usize> {
     let mut carry = 0;
     for at in (start..bytes.len()).step_by(64) {
-        let quotes = with_block(bytes, at, #[inline(always)] |block| quotes::<L>(block, &mut carry));
+        let quotes = with_block(
+            bytes,
+            at,
+            #[inline(always)]
+            |block| quotes::<L>(block, &mut carry),
+        );
         if quotes != 0 {
             return Some(at + quotes.trailing_zeros() as usize + 1);
         }
@@ -58,9 +63,12 @@ fn find_container_end<L: Lanes>(bytes: &[u8], start: usize) -> Option<usize> {
     let (mut carry, mut in_string, mut depth) = (0, 0, 0);
     for at in (start..bytes.len()).step_by(64) {
         // `[` and `]` differ from `{` and `}` in one bit.
-        let (quotes, opens, closes) = with_block(bytes, at, #[inline(always)] |block| {
-            (quotes::<L>(block, &mut carry), L::matching(block, 0x20, b'{'), L::matching(block, 0x20, b'}'))
-        });
+        let (quotes, opens, closes) = with_block(
+            bytes,
+            at,
+            #[inline(always)]
+            |block| (quotes::<L>(block, &mut carry), L::matching(block, 0x20, b'{'), L::matching(block, 0x20, b'}')),
+        );
         let strings = running_parity(quotes) ^ in_string;
         in_string = (strings.cast_signed() >> 63).cast_unsigned();
         let (opens, mut closes) = (opens & !strings, closes & !strings);
@@ -143,7 +151,10 @@ macro_rules! dispatch {
             fn wide(bytes: &[u8], start: usize) -> Option<usize> {
                 $find::<x86::Avx2>(bytes, start)
             }
-            if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("popcnt") {
+            if is_x86_feature_detected!("avx2")
+                && is_x86_feature_detected!("bmi1")
+                && is_x86_feature_detected!("popcnt")
+            {
                 // SAFETY: the CPU has just been found to have these features.
                 return unsafe { wide($bytes, $start) };
             }
@@ -184,7 +195,8 @@ mod x86 {
             for (at, part) in block.as_chunks::<32>().0.iter().enumerate() {
                 // SAFETY: `dispatch` has checked for AVX2, and the load reads the 32 bytes of `part`.
                 let found = unsafe {
-                    let folded = _mm256_or_si256(_mm256_loadu_si256(part.as_ptr().cast()), _mm256_set1_epi8(fold as i8));
+                    let folded =
+                        _mm256_or_si256(_mm256_loadu_si256(part.as_ptr().cast()), _mm256_set1_epi8(fold as i8));
                     _mm256_movemask_epi8(_mm256_cmpeq_epi8(folded, _mm256_set1_epi8(byte as i8)))
                 };
                 mask |= u64::from(found as u32) << (32 * at);
@@ -221,7 +233,11 @@ mod tests {
             let alphabet = &b"xxxxxxxx\\\\\\\\\\\\{[[]}\""[random.usize(..16)..];
             let tail: Vec<u8> = (0..random.usize(..300)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
             let (string, container) = ([b"\"", &tail[..]].concat(), [b"[[[", &tail[..]].concat());
-            let ends = [string_end(&string, 1), find_string_end::<Baseline>(&string, 1), find_string_end::<Portable>(&string, 1)];
+            let ends = [
+                string_end(&string, 1),
+                find_string_end::<Baseline>(&string, 1),
+                find_string_end::<Portable>(&string, 1),
+            ];
             assert_eq!(ends, [plain_end(&string); 3]);
             let ends = [container_end(&container, 0), find_container_end::<Portable>(&container, 0)];
             assert_eq!(ends, [plain_end(&container); 2]);

@@ -14,7 +14,10 @@ pub(super) enum Extended<'a> {
     Number(&'a [u8]),
     ObjectId(&'a str),
     Date(Micros),
-    Binary { bytes: Vec<u8>, subtype: u8 },
+    Binary {
+        bytes: Vec<u8>,
+        subtype: u8,
+    },
     Undefined,
 }
 
@@ -67,7 +70,8 @@ impl<'a> Extended<'a> {
             }
             Ok(())
         };
-        members(raw, |name, value| if value.starts_with(b"{") { members(value, &mut note) } else { note(name, value) }).ok()?;
+        members(raw, |name, value| if value.starts_with(b"{") { members(value, &mut note) } else { note(name, value) })
+            .ok()?;
         let bytes = BASE64_STANDARD.decode(text(data?).ok()?.as_bytes()).ok()?;
         Some(Self::Binary { bytes, subtype: u8::from_str_radix(std::str::from_utf8(kind?).ok()?, 16).ok()? })
     }

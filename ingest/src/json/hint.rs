@@ -15,13 +15,19 @@ pub(crate) enum Hint {
     None,
     /// The value is what it looks like.
     Plain,
-    Decimal { scale: i32 },
+    Decimal {
+        scale: i32,
+    },
     /// `{"scale": n, "value": base64}`.
     VariableDecimal,
     Date,
     /// A count of tenths of a second to the `digits`.
-    Instant { digits: i32 },
-    Time { digits: i32 },
+    Instant {
+        digits: i32,
+    },
+    Time {
+        digits: i32,
+    },
     /// Little-endian bytes.
     Bits,
     /// A string that holds JSON.
@@ -53,7 +59,8 @@ impl Hint {
         let fields = schema["fields"].as_array().map_or(&[][..], Vec::as_slice);
         let names = fields.iter().map(|field| field["field"].as_str().unwrap_or_default());
         let hint = |column: &Column| {
-            afterimage_model::find_name(names.clone(), &column.name).map_or(Hint::None, |at| Self::of(&fields[at], &column.ty))
+            afterimage_model::find_name(names.clone(), &column.name)
+                .map_or(Hint::None, |at| Self::of(&fields[at], &column.ty))
         };
         Hint::Fields(columns.iter().map(hint).collect())
     }
@@ -94,7 +101,12 @@ pub(crate) struct SchemaCache {
 
 impl SchemaCache {
     /// Moves past the schema that is next. `row` picks the part of it that describes a row.
-    pub fn read(&mut self, cursor: &mut Cursor<'_>, columns: &[Column], row: fn(&Value) -> &Value) -> Result<(), Malformed> {
+    pub fn read(
+        &mut self,
+        cursor: &mut Cursor<'_>,
+        columns: &[Column],
+        row: fn(&Value) -> &Value,
+    ) -> Result<(), Malformed> {
         cursor.peek();
         if self.raw.ends_with(b"}") && cursor.rest().starts_with(&self.raw) {
             cursor.at += self.raw.len();

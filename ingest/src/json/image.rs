@@ -248,11 +248,23 @@ impl ImageReader {
 }
 
 #[inline]
-pub(crate) fn read_column(raw: &[u8], column: &Column, hint: &Hint, style: Style, out: &mut RowBuilder) -> Result<(), String> {
+pub(crate) fn read_column(
+    raw: &[u8],
+    column: &Column,
+    hint: &Hint,
+    style: Style,
+    out: &mut RowBuilder,
+) -> Result<(), String> {
     read_value(raw, &column.ty, hint, style, out).map_err(|reason| format!("{}: {reason}", column.name))
 }
 
-pub(crate) fn read_key_column(raw: &[u8], column: &Column, hint: &Hint, style: Style, out: &mut RowBuilder) -> Result<(), String> {
+pub(crate) fn read_key_column(
+    raw: &[u8],
+    column: &Column,
+    hint: &Hint,
+    style: Style,
+    out: &mut RowBuilder,
+) -> Result<(), String> {
     let name = &column.name;
     if raw == b"null" {
         return Err(format!("the key column {name} is missing or NULL"));

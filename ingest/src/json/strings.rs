@@ -88,7 +88,17 @@ mod tests {
 
     #[test]
     fn escapes_read_as_serde_reads_them() {
-        let parts = ["a", "한", "\\\"", "\\\\", "\\n", "\\/", "\\u00e9", "\\ud83c\\udf81", "a long run with no escape in it at all"];
+        let parts = [
+            "a",
+            "한",
+            "\\\"",
+            "\\\\",
+            "\\n",
+            "\\/",
+            "\\u00e9",
+            "\\ud83c\\udf81",
+            "a long run with no escape in it at all",
+        ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2_000 {
             let escaped: String = (0..random.usize(..60)).map(|_| parts[random.usize(..parts.len())]).collect();

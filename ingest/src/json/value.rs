@@ -121,7 +121,9 @@ fn fit_container(raw: &[u8], ty: &Type, hint: &Hint, style: Style, out: &mut Row
         return Ok(value.fit(ty, out)?);
     }
     match (raw[0], ty) {
-        (b'[', Type::Array(item)) => out.nested(|out| items(raw, |raw| read_value(raw, item, hint.inner(), style, out)))?,
+        (b'[', Type::Array(item)) => {
+            out.nested(|out| items(raw, |raw| read_value(raw, item, hint.inner(), style, out)))?
+        }
         (b'{', Type::Map(value)) => out.map(|out| {
             members(raw, |name, raw| {
                 out.bytes(text(name)?.as_bytes());
@@ -132,7 +134,11 @@ fn fit_container(raw: &[u8], ty: &Type, hint: &Hint, style: Style, out: &mut Row
         (b'{', _) if matches!(hint, Hint::VariableDecimal) => {
             let (mut scale, mut digits) = (None, None);
             members(raw, |name, value| -> Result<(), Malformed> {
-                if name == b"scale" { scale = integer(value) } else { digits = unquoted(value) }
+                if name == b"scale" {
+                    scale = integer(value)
+                } else {
+                    digits = unquoted(value)
+                }
                 Ok(())
             })?;
             let (scale, digits) = scale.zip(digits).ok_or(Misfit)?;

@@ -24,7 +24,10 @@ pub(super) struct Context {
 /// `defaults`, with the pipeline's `kafka.*` settings over them.
 pub fn client_config(settings: &Settings, defaults: &[(&str, &str)]) -> ClientConfig {
     let mut config = ClientConfig::new();
-    config.set("client.id", "afterimage").set("reconnect.backoff.max.ms", "2000").set_log_level(RDKafkaLogLevel::Warning);
+    config
+        .set("client.id", "afterimage")
+        .set("reconnect.backoff.max.ms", "2000")
+        .set_log_level(RDKafkaLogLevel::Warning);
     for (name, value) in defaults.iter().copied().chain(settings.kafka().map(|(name, value)| (name, value.expose()))) {
         config.set(name, value);
     }
@@ -50,7 +53,9 @@ pub(super) fn connect(settings: &Settings, table: &str) -> Result<Client, Ingest
     client_config(settings, &defaults).create_with_context(Context::default()).map_err(|error| {
         IngestError::Setup(match error {
             // librdkafka's own words would repeat the value, which may be a secret.
-            KafkaError::ClientConfig(_, _, name, _) => format!("the setting 'kafka.{name}' is unknown, or its value is wrong"),
+            KafkaError::ClientConfig(_, _, name, _) => {
+                format!("the setting 'kafka.{name}' is unknown, or its value is wrong")
+            }
             other => format!("could not set up the Kafka client: {other}"),
         })
     })

@@ -98,7 +98,9 @@ impl Fetcher {
             self.send_batch();
             let trouble = client.context().trouble.lock().take();
             match trouble {
-                Some((reason, true)) => return Err(IngestError::Setup(format!("Kafka refused the connection: {reason}"))),
+                Some((reason, true)) => {
+                    return Err(IngestError::Setup(format!("Kafka refused the connection: {reason}")));
+                }
                 Some((reason, false)) => self.warn(&reason),
                 None => {}
             }
@@ -134,13 +136,18 @@ impl Fetcher {
                 self.goals.remove(partition);
                 // The markers of transactions take offsets too.
                 let position = self.client.position().ok();
-                if let Some(Offset::Offset(offset)) = position.and_then(|all| Some(all.find_partition(topic, *partition)?.offset())) {
+                if let Some(Offset::Offset(offset)) =
+                    position.and_then(|all| Some(all.find_partition(topic, *partition)?.offset()))
+                {
                     self.next.entry(*partition).and_modify(|next| *next = offset.max(*next));
                 }
             }
             (_, Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation)) => return Err(self.gap()),
             (KafkaError::MessageConsumptionFatal(_), _)
-            | (_, Some(Code::TopicAuthorizationFailed | Code::BadMessage | Code::BadCompression | Code::NotImplemented)) => {
+            | (
+                _,
+                Some(Code::TopicAuthorizationFailed | Code::BadMessage | Code::BadCompression | Code::NotImplemented),
+            ) => {
                 return Err(IngestError::Setup(format!("could not read the topic {topic}: {error}")));
             }
             _ => tracing::debug!(topic, %error),
@@ -187,9 +194,12 @@ impl Fetcher {
             let mut list = TopicPartitionList::new();
             partitions.iter().try_for_each(|&partition| list.add_partition_offset(&self.topic, partition, place))?;
             let list = self.client.offsets_for_times(list, REQUEST_TIMEOUT)?;
-            let found = list.elements().into_iter().map(|found| Ok((found.error()?, found.partition(), found.offset())));
+            let found =
+                list.elements().into_iter().map(|found| Ok((found.error()?, found.partition(), found.offset())));
             let found = found.collect::<KafkaResult<Vec<_>>>()?.into_iter();
-            Ok(found.filter_map(|((), partition, offset)| Some((partition, offset.to_raw().filter(|&raw| raw >= 0)?))).collect())
+            Ok(found
+                .filter_map(|((), partition, offset)| Some((partition, offset.to_raw().filter(|&raw| raw >= 0)?)))
+                .collect())
         };
         let ends = offsets_at(Offset::End)?;
         let starts = match self.start {
@@ -201,7 +211,11 @@ impl Fetcher {
         for partition in partitions {
             let start = starts.get(partition).or(ends.get(partition));
             let start = *start.ok_or(KafkaError::OffsetFetch(RDKafkaErrorCode::LeaderNotAvailable))?;
-            list.add_partition_offset(&self.topic, *partition, Offset::Offset(*next.entry(*partition).or_insert(start)))?;
+            list.add_partition_offset(
+                &self.topic,
+                *partition,
+                Offset::Offset(*next.entry(*partition).or_insert(start)),
+            )?;
         }
         self.client.incremental_assign(&list)?;
         if self.mode == Mode::Once {

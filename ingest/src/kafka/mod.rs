@@ -93,7 +93,9 @@ impl Source for KafkaSource {
                 self.feed.has_many_partitions();
             }
             let topic = &self.topic;
-            self.feed.apply(&batch, decoded, table, &|frame| format!("{topic}/{}@{}", frame.partition.unwrap_or(0), frame.place))?;
+            self.feed.apply(&batch, decoded, table, &|frame| {
+                format!("{topic}/{}@{}", frame.partition.unwrap_or(0), frame.place)
+            })?;
             self.offsets.insert(topic.clone(), offsets);
         }
         Ok(Flow::Read)
@@ -110,7 +112,9 @@ impl Source for KafkaSource {
     }
 
     fn committed(&mut self, progress: &Value) {
-        let offsets = resume::<BTreeMap<String, Offsets>>(Some(progress), "topics").ok().and_then(|mut all| all.remove(&self.topic));
+        let offsets = resume::<BTreeMap<String, Offsets>>(Some(progress), "topics")
+            .ok()
+            .and_then(|mut all| all.remove(&self.topic));
         if offsets != self.mirrored {
             self.mirrored = offsets;
             if let Some(Err(error)) = self.mirror().map(|list| self.client.commit(&list, CommitMode::Async)) {

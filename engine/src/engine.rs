@@ -1,0 +1,230 @@
+//! The loop: read, settle, commit, save.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use afterimage_history::{Commit, Snapshot, Store, Writer};
+use afterimage_ingest::Mode;
+use afterimage_join::{Dataflow, Limits, Settled};
+use afterimage_model::{Catalog, Checkpoint, Relation, Status};
+use afterimage_sql::Pipeline;
+
+use crate::committer::Committer;
+use crate::error::{EngineError, Result};
+use crate::policy::{Budget, Situation};
+use crate::sources::Sources;
+use crate::state::{self, Label};
+
+const IDLE_PAUSE: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The folder of the local state.
+    pub state: PathBuf,
+    pub mode: Mode,
+    pub budget: Budget,
+}
+
+/// Dropping it without [`Engine::close`] is as safe as a crash.
+pub struct Engine {
+    pipeline: Pipeline,
+    catalog: Arc<Catalog>,
+    /// That of the last commit that was started.
+    checkpoint: Checkpoint,
+    /// The counts that the store had when this run began.
+    at_start: Vec<Status>,
+    dataflow: Dataflow,
+    sources: Sources,
+    committer: Committer,
+    budget: Budget,
+    progressed: bool,
+    committed_at: Instant,
+    saved_at: Instant,
+    /// The state on the disk mirrors the last commit.
+    is_saved: bool,
+    _lock: File,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Working,
+    /// Every source has reached its end or has stopped, and no work is left but [`Engine::close`].
+    Ended,
+}
+
+/// One table's part of a run.
+pub struct Progress {
+    pub relation: Relation,
+    /// Its counts are of this run alone.
+    pub status: Status,
+}
+
+impl Engine {
+    /// Becomes the store's writer, commits any edit of the pipeline, and brings the local state up to date.
+    pub fn open(mut pipeline: Pipeline, store: &Store, options: &Options) -> Result<Self> {
+        // A pipeline that is refused must not displace the writer that is running.
+        pipeline.bind(&store.snapshot()?.map(|snapshot| Arc::clone(snapshot.catalog())).unwrap_or_default())?;
+        let _lock = state::lock(&options.state)?;
+        let committer = Committer::new(Writer::open(store)?);
+        let mut snapshot = committer.writer.snapshot();
+        let binding = pipeline.bind(snapshot.catalog())?;
+        let catalog = Arc::new(binding.catalog);
+        let is_new = snapshot.catalog().relations.is_empty();
+
+        let mut checkpoint = snapshot.checkpoint().clone();
+        checkpoint.operators.retain(|id, _| catalog.get(*id).is_some());
+        checkpoint.status.retain(|id, _| catalog.get(*id).is_some());
+        let budget = options.budget;
+        let limits = Limits { cache_bytes: budget.block_cache, slice_rows: budget.slice_rows };
+        let rebuilt = if is_new { &[][..] } else { &binding.rebuilt };
+        let mut saved = None;
+        let mut dataflow = Dataflow::open(&pipeline, &checkpoint, rebuilt, &options.state, limits, |label| {
+            saved = Label::if_usable(label, &snapshot, &catalog);
+            saved.is_some()
+        })?;
+        let is_saved = saved.as_ref().is_some_and(|label| label.mirrors(&snapshot));
+        let sources = Sources::open(&pipeline, &checkpoint, options.mode, &mut dataflow)?;
+
+        if catalog != *snapshot.catalog() {
+            binding.changes.iter().filter(|_| !is_new).for_each(|change| tracing::info!("pipeline edit: {change}"));
+            dataflow.note_in(&mut checkpoint)?;
+            let edit = Commit { catalog: Arc::clone(&catalog), checkpoint: checkpoint.clone(), ..Commit::default() };
+            snapshot = committer.writer.commit(edit)?;
+        }
+        if !is_saved && !is_new {
+            state::recover(&mut dataflow, &pipeline, &snapshot, saved.as_ref(), &budget)?;
+        }
+        let at_start = (0..pipeline.tables.len()).map(|table| dataflow.status(table).clone()).collect();
+        let now = Instant::now();
+        Ok(Self {
+            pipeline,
+            catalog,
+            checkpoint,
+            at_start,
+            dataflow,
+            sources,
+            committer,
+            budget,
+            progressed: true,
+            committed_at: now,
+            saved_at: now,
+            is_saved,
+            _lock,
+        })
+    }
+
+    /// Does a little work, or waits a moment for some. After an error the engine must be dropped.
+    pub fn step(&mut self) -> Result<Step> {
+        if !self.committer.is_busy() {
+            self.await_commit()?;
+        }
+        let backlog = self.dataflow.backlog();
+        let has_read = self.budget.may_read(backlog) && self.sources.read(&mut self.dataflow, self.budget.read)?;
+        self.progressed |= has_read;
+        let situation = Situation {
+            pending_bytes: self.dataflow.pending_bytes(),
+            progressed: self.progressed,
+            backlog: self.dataflow.backlog(),
+            sources_idle: !has_read,
+            commit_under_way: self.committer.is_busy(),
+            since_commit: self.committed_at.elapsed(),
+        };
+        let (memory, unsaved) = (self.dataflow.memory_bytes(), self.dataflow.unsaved_bytes());
+        if self.budget.should_save(memory, unsaved, self.saved_at.elapsed()) {
+            self.commit()?;
+            self.save()?;
+        } else if self.sources.have_ended() {
+            // The last commit leaves its fan-outs, if any, to the steps that follow.
+            self.commit()?;
+            return Ok(if self.dataflow.backlog() == 0 { Step::Ended } else { Step::Working });
+        } else if self.budget.should_commit(situation) {
+            self.commit()?;
+        } else if !has_read {
+            std::thread::sleep(IDLE_PAUSE);
+        }
+        Ok(Step::Working)
+    }
+
+    /// Starts a commit of all that has been read, unless it would change nothing.
+    pub fn commit(&mut self) -> Result<()> {
+        self.sources.note_backlogs(&mut self.dataflow);
+        let Settled { versions, rejects } = self.dataflow.settle()?;
+        let mut checkpoint = self.checkpoint.clone();
+        self.dataflow.note_in(&mut checkpoint)?;
+        self.sources.note_progress(&mut checkpoint);
+        (self.progressed, self.committed_at) = (false, Instant::now());
+        if checkpoint != self.checkpoint {
+            self.await_commit()?;
+            self.checkpoint.clone_from(&checkpoint);
+            self.is_saved = false;
+            self.committer.start(Commit {
+                catalog: Arc::clone(&self.catalog),
+                versions,
+                rejects,
+                checkpoint,
+                ..Commit::default()
+            });
+        }
+        Ok(())
+    }
+
+    /// Commits what has been read and saves the state. Unfinished fan-outs are left to the next run.
+    pub fn close(mut self) -> Result<Vec<Progress>> {
+        if self.progressed {
+            self.commit()?;
+        }
+        self.save()?;
+        let progress = self.progress();
+        let Engine { committer, sources, dataflow, _lock, .. } = self;
+        drop(sources);
+        committer.close()?;
+        dataflow.close();
+        Ok(progress)
+    }
+
+    /// Each table's counts, with what has been read but not yet committed.
+    pub fn progress(&mut self) -> Vec<Progress> {
+        self.sources.note_backlogs(&mut self.dataflow);
+        let tables = self.pipeline.tables.iter().zip(&self.at_start).enumerate();
+        let progress = tables.map(|(at, (table, start))| {
+            let now = self.dataflow.status(at).clone();
+            let status = Status {
+                read: now.read - start.read,
+                unchanged: now.unchanged - start.unchanged,
+                changed: now.changed - start.changed,
+                rejected: now.rejected - start.rejected,
+                ..now
+            };
+            Progress { relation: table.relation.clone(), status }
+        });
+        progress.collect()
+    }
+
+    /// The newest durable commit.
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.committer.writer.snapshot()
+    }
+
+    fn await_commit(&mut self) -> Result<()> {
+        self.committer.wait()?.inspect(|snapshot| self.sources.committed(snapshot.checkpoint()));
+        Ok(())
+    }
+
+    /// Follows [`Engine::commit`]. The state is written while that commit is, and counts only once that does.
+    fn save(&mut self) -> Result<()> {
+        if !self.is_saved {
+            self.dataflow.save::<EngineError>(|| {
+                self.committer.wait()?;
+                Ok(Some(Label::of(&self.committer.writer.snapshot())))
+            })?;
+            self.sources.committed(&self.checkpoint);
+        }
+        (self.is_saved, self.saved_at) = (true, Instant::now());
+        if self.dataflow.memory_bytes() > self.budget.state / 8 * 7 {
+            self.dataflow.shrink_to(self.budget.state / 2);
+        }
+        Ok(())
+    }
+}

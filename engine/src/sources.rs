@@ -1,0 +1,98 @@
+//! Chooses which source to read next, and stops one that cannot go on without stopping the others.
+
+use std::time::{Duration, Instant};
+
+use afterimage_ingest::{Flow, IngestError, Mode, Source};
+use afterimage_join::Dataflow;
+use afterimage_model::{Checkpoint, RelationId};
+use afterimage_sql::{Body, Pipeline};
+
+use crate::describe;
+use crate::error::{EngineError, Result};
+
+/// A live source waits no longer than this behind one that has a backlog.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+pub(crate) struct Sources(Vec<Running>);
+
+struct Running {
+    table: usize,
+    id: RelationId,
+    name: String,
+    source: Box<dyn Source>,
+    is_looked_up: bool,
+    last_read: Instant,
+    has_ended: bool,
+}
+
+impl Sources {
+    pub fn open(pipeline: &Pipeline, checkpoint: &Checkpoint, mode: Mode, dataflow: &mut Dataflow) -> Result<Self> {
+        let mut sources = Vec::new();
+        for (table, afterimage_sql::Table { relation, body, .. }) in pipeline.tables.iter().enumerate() {
+            let Body::Source(spec) = body else { continue };
+            let (id, name) = (relation.id, relation.name.clone());
+            let source = afterimage_ingest::open(relation, spec, checkpoint.sources.get(&id), mode)
+                .map_err(|cause| EngineError::Source { table: name.clone(), cause })?;
+            dataflow.status(table).error = None;
+            let is_looked_up = dataflow.is_looked_up(table);
+            sources.push(Running {
+                table,
+                id,
+                name,
+                source,
+                is_looked_up,
+                last_read: Instant::now(),
+                has_ended: false,
+            });
+        }
+        Ok(Self(sources))
+    }
+
+    /// Reads the source that is furthest behind in time, among those that have something. `false` if none has.
+    pub fn read(&mut self, dataflow: &mut Dataflow, bytes: usize) -> Result<bool> {
+        self.0.sort_by_cached_key(|running| {
+            let has_waited = running.last_read.elapsed() > LONGEST_WAIT;
+            (!has_waited, dataflow.status(running.table).complete_through, !running.is_looked_up)
+        });
+        for running in self.0.iter_mut().filter(|running| !running.has_ended) {
+            let Some(flow) = dataflow.target(running.table).map(|mut table| running.source.read(&mut table, bytes))
+            else {
+                continue;
+            };
+            running.last_read = Instant::now();
+            match flow {
+                Ok(Flow::Read) => return Ok(true),
+                Ok(Flow::Idle) => {}
+                Ok(Flow::Finished) => running.has_ended = true,
+                Err(cause @ IngestError::Table(_)) => {
+                    return Err(EngineError::Source { table: running.name.clone(), cause });
+                }
+                Err(error) => {
+                    tracing::error!("the source of {} has stopped: {}", running.name, describe(&error));
+                    dataflow.status(running.table).error = Some(describe(&error));
+                    running.has_ended = true;
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn have_ended(&self) -> bool {
+        self.0.iter().all(|running| running.has_ended)
+    }
+
+    pub fn note_backlogs(&self, dataflow: &mut Dataflow) {
+        self.0.iter().for_each(|running| dataflow.status(running.table).backlog = running.source.backlog());
+    }
+
+    pub fn note_progress(&self, checkpoint: &mut Checkpoint) {
+        checkpoint.sources.extend(self.0.iter().map(|running| (running.id, running.source.progress())));
+    }
+
+    pub fn committed(&mut self, checkpoint: &Checkpoint) {
+        for running in &mut self.0 {
+            checkpoint.sources.get(&running.id).inspect(|progress| running.source.committed(progress));
+        }
+    }
+}

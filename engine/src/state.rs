@@ -1,0 +1,87 @@
+//! Ties the local state to the commit that it mirrors, and brings it up to the newest one.
+
+use std::fs::{File, TryLockError};
+use std::path::Path;
+
+use afterimage_history::{Snapshot, Stamp};
+use afterimage_join::{Dataflow, JoinError};
+use afterimage_model::Catalog;
+use afterimage_sql::Pipeline;
+use serde::{Deserialize, Serialize};
+
+use crate::Budget;
+use crate::error::{EngineError, Result};
+
+/// What saved state says of itself.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Label {
+    stamp: Stamp,
+    /// Of all that decides how rows and indexes are laid out.
+    layout: u64,
+    /// Of the checkpoint. Commits that only tidy the store leave it as it is.
+    progress: u64,
+}
+
+impl Label {
+    pub fn of(snapshot: &Snapshot) -> Vec<u8> {
+        let label = Label {
+            stamp: snapshot.stamp(),
+            layout: layout(snapshot.catalog()),
+            progress: hash(snapshot.checkpoint()),
+        };
+        serde_json::to_vec(&label).unwrap_or_default()
+    }
+
+    /// The label, if state that has it can be brought up to `snapshot` under `catalog`.
+    pub fn if_usable(bytes: &[u8], snapshot: &Snapshot, catalog: &Catalog) -> Option<Label> {
+        let label: Label = serde_json::from_slice(bytes).ok()?;
+        (label.layout == layout(catalog) && snapshot.continues(&label.stamp)).then_some(label)
+    }
+
+    pub fn mirrors(&self, snapshot: &Snapshot) -> bool {
+        self.progress == hash(snapshot.checkpoint())
+    }
+}
+
+fn layout(catalog: &Catalog) -> u64 {
+    hash(&(env!("CARGO_PKG_VERSION"), catalog))
+}
+
+fn hash(value: &impl Serialize) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(value).unwrap_or_default())
+}
+
+/// Keeps other processes out of the folder for as long as the file is open.
+pub(crate) fn lock(folder: &Path) -> Result<File> {
+    let failed = |cause| EngineError::StateFolder { folder: folder.to_owned(), cause };
+    std::fs::create_dir_all(folder).map_err(failed)?;
+    let file = File::create(folder.join("lock")).map_err(failed)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(EngineError::Busy(folder.to_owned())),
+        Err(TryLockError::Error(cause)) => Err(failed(cause)),
+    }
+}
+
+/// Loads the rows that have changed since `saved`, or with no usable state all rows.
+pub(crate) fn recover(
+    dataflow: &mut Dataflow,
+    pipeline: &Pipeline,
+    snapshot: &Snapshot,
+    saved: Option<&Label>,
+    budget: &Budget,
+) -> Result<()> {
+    for (at, table) in pipeline.tables.iter().enumerate() {
+        snapshot.latest(table.relation.id, saved.map(|label| label.stamp.number), &mut |latest| {
+            dataflow.load(at, latest)?;
+            if dataflow.memory_bytes() > budget.state {
+                // The old label stays, so a crash here loads these rows again.
+                dataflow.save::<JoinError>(|| Ok(None))?;
+                dataflow.shrink_to(budget.state / 2);
+            }
+            Ok(())
+        })?;
+    }
+    dataflow.mark_recovered();
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! `afterimage check`: what a pipeline would do, and whether its sources can be read. It writes nothing.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use afterimage_engine::describe;
+use afterimage_ingest::Sample;
+use afterimage_model::{Definition, Relation};
+use afterimage_sql::{Body, JoinKind, JoinPlan, SourceSpec, ValueFormat};
+use anyhow::Context;
+use itertools::Itertools;
+
+use crate::globals::Globals;
+use crate::outcome::Outcome;
+use crate::pipeline_file;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The pipeline's SQL file
+    #[arg(env = "AFTERIMAGE_PIPELINE")]
+    pipeline: PathBuf,
+}
+
+pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
+    let mut pipeline = pipeline_file::load(&args.pipeline)?;
+    let store = globals.store()?;
+    let stored = store.snapshot()?.map(|snapshot| snapshot.catalog().clone()).unwrap_or_default();
+    let binding = pipeline.bind(&stored).with_context(|| args.pipeline.display().to_string())?;
+    let out = &mut std::io::stdout().lock();
+
+    writeln!(out, "Dataflow")?;
+    for table in &pipeline.tables {
+        let Relation { name, schema, definition, .. } = &table.relation;
+        let from = match (&table.body, definition) {
+            (Body::Derived(derivation), _) => joins(&derivation.join),
+            (_, Definition::Source { origin, .. } | Definition::Derived { sql: origin }) => origin.clone(),
+        };
+        let key = schema.key_columns().map(|column| &column.name).join(", ");
+        writeln!(out, "  {name} ({} columns, key {key}) <- {from}", schema.columns.len())?;
+    }
+
+    writeln!(out, "\nChanges to {}", store.location())?;
+    binding.changes.iter().try_for_each(|change| writeln!(out, "  {change}"))?;
+    if binding.changes.is_empty() {
+        writeln!(out, "  none")?;
+    }
+
+    writeln!(out, "\nSources")?;
+    let mut outcome = Outcome::Done;
+    for table in &pipeline.tables {
+        let (Body::Source(spec), name) = (&table.body, &table.relation.name) else { continue };
+        match afterimage_ingest::sample(&table.relation, spec) {
+            Ok(sample) => findings(&table.relation, spec, &sample)
+                .iter()
+                .try_for_each(|line| writeln!(out, "  {name}: {line}"))?,
+            Err(error) => {
+                writeln!(out, "  {name}: error: {}", describe(&error))?;
+                outcome = Outcome::Failed;
+            }
+        }
+    }
+    Ok(outcome)
+}
+
+fn joins(plan: &JoinPlan) -> String {
+    let steps = plan.steps.iter().zip(&plan.inputs[1..]).map(|(step, input)| {
+        let kind = if step.kind == JoinKind::Left { "LEFT JOIN" } else { "JOIN" };
+        format!(" {kind} {} ({})", input.table, if step.to_one { "to one" } else { "to many" })
+    });
+    format!("{}{}", plan.inputs[0].table, steps.format(""))
+}
+
+fn findings(relation: &Relation, spec: &SourceSpec, sample: &Sample) -> Vec<String> {
+    let mut lines = vec![format!("ok, {} records sampled", sample.records)];
+    if let Some(first) = sample.rejects.first() {
+        let count = sample.rejects.len();
+        lines.push(format!("warning: {count} would be set aside, the first at {}: {}", first.position, first.reason));
+    }
+    let columns = relation.schema.columns.iter().enumerate();
+    let never_found = columns.filter(|(at, _)| !sample.found.contains(*at)).map(|(_, column)| &column.name).join(", ");
+    if !sample.found.is_empty() && !never_found.is_empty() {
+        lines.push(format!("warning: never found, or always NULL: {never_found}"));
+    }
+    if spec.format == ValueFormat::DebeziumJson && sample.has_binlog_positions {
+        lines.push("note: Debezium sends no rows for ADD COLUMN with a default, and by default no TRUNCATE".to_owned());
+    }
+    lines
+}

@@ -1,0 +1,19 @@
+//! Reads a pipeline from its file.
+
+use std::path::Path;
+
+use afterimage_sql::Pipeline;
+use anyhow::Context;
+
+use crate::outcome::WrongCall;
+
+pub fn load(path: &Path) -> anyhow::Result<Pipeline> {
+    let wrong = |problem: String| WrongCall::new(format!("could not read {}: {problem}", path.display()));
+    let bytes = std::fs::read(path).map_err(|error| wrong(error.to_string()))?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        return Err(wrong("it is not UTF-8 text; save it as UTF-8".into()).into());
+    }
+    let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+    Pipeline::parse(&text, &folder, &|name| std::env::var(name).ok()).with_context(|| path.display().to_string())
+}

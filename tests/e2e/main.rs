@@ -1,0 +1,6 @@
+//! Tests of the whole product. They are one binary, since each binary links DataFusion.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail the test")]
+
+mod command;
+mod harness;
