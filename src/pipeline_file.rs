@@ -15,5 +15,9 @@ pub fn load(path: &Path) -> anyhow::Result<Pipeline> {
         return Err(wrong("it is not UTF-8 text; save it as UTF-8".into()).into());
     }
     let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
-    Pipeline::parse(&text, &folder, &|name| std::env::var(name).ok()).with_context(|| path.display().to_string())
+    let lookup = |spec: &_, declared: Option<&_>| {
+        afterimage_ingest::infer_columns(spec, declared).map_err(|error| afterimage_engine::describe(&error))
+    };
+    Pipeline::parse_with(&text, &folder, &|name| std::env::var(name).ok(), &lookup)
+        .with_context(|| path.display().to_string())
 }

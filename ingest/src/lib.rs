@@ -9,6 +9,7 @@ mod decoder;
 mod error;
 mod feed;
 mod file;
+mod infer;
 mod json;
 mod kafka;
 mod number;
@@ -22,6 +23,7 @@ mod time_pattern;
 
 pub use error::IngestError;
 pub use feed::{Feed, MAX_RECORD_BYTES};
+pub use infer::infer_columns;
 pub use kafka::client_config;
 pub use sample::{Sample, sample};
 pub use source::{Flow, Mode, Source, open};

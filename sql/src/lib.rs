@@ -39,7 +39,7 @@ pub use evolve::{Binding, Change};
 pub use expressions::compile;
 pub use join_plan::{Input, JoinKind, JoinPlan, Link, Step};
 pub use names::resolve_names;
-pub use pipeline::{Body, Pipeline, Table};
+pub use pipeline::{Body, ColumnLookup, Pipeline, Table};
 pub use session::{base_session, session_builder};
 pub use settings::{Secret, Settings};
 pub use source::{DecimalHandling, FileFormat, Origin, SourceSpec, Start, TimeColumn, ValueFormat};

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use afterimage_model::{Catalog, Definition, Relation, RelationId};
+use afterimage_model::{Catalog, Definition, Relation, RelationId, Schema};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
-use crate::columns::parse_columns;
+use crate::columns::{add_column, parse_columns};
 use crate::derived::plan_query;
 use crate::dialect::{error_here, parser, take_word, tokenize};
 use crate::options::{Environment, Options, Setting};
@@ -31,12 +31,27 @@ pub enum Body {
     Derived(Box<Derivation>),
 }
 
+/// Asks a source for its columns, given those that the file declares, if any. `None` lets the declared ones stand.
+/// The options that name columns are not in the spec yet.
+pub type ColumnLookup<'a> = &'a dyn Fn(&SourceSpec, Option<&Schema>) -> Result<Option<Schema>, String>;
+
 impl Pipeline {
     /// `folder` is the one that holds the file; `environment` gives the values of `${X}`.
     pub fn parse(text: &str, folder: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Self, SqlError> {
+        Self::parse_with(text, folder, environment, &|_, _| Ok(None))
+    }
+
+    /// As [`Pipeline::parse`], where `lookup` can supply the columns that the file leaves out.
+    pub fn parse_with(
+        text: &str,
+        folder: &Path,
+        environment: &dyn Fn(&str) -> Option<String>,
+        lookup: ColumnLookup<'_>,
+    ) -> Result<Self, SqlError> {
         let read = || {
             let (catalog, settings) = Default::default();
-            FileParser { parser: parser(tokenize(text)?), text, folder, environment, catalog, settings }.tables()
+            FileParser { parser: parser(tokenize(text)?), text, folder, environment, lookup, catalog, settings }
+                .tables()
         };
         let tables = read().map_err(|error| error.within(text))?;
         Ok(Self { tables, text: text.to_owned() })
@@ -48,6 +63,7 @@ struct FileParser<'a> {
     text: &'a str,
     folder: &'a Path,
     environment: Environment<'a>,
+    lookup: ColumnLookup<'a>,
     /// The tables declared so far.
     catalog: Catalog,
     settings: Settings,
@@ -116,19 +132,29 @@ impl FileParser<'_> {
                 let derivation = plan_query(&self.catalog, query)?;
                 (derivation.schema.clone(), Definition::Derived { sql }, Body::Derived(Box::new(derivation)))
             }
-            (Some(schema), false) => {
-                if schema.key.is_empty() {
-                    return Err(SqlError::new(format!("the table {name} has no key; mark a column PRIMARY KEY")).at(at));
-                }
-                let source::Declared { spec, origin, actor } =
-                    source::declare(options, &schema, &self.settings, self.folder)?;
+            (declared, false) => {
+                let columns = |spec: &SourceSpec| self.columns(&name, spec, declared).map_err(|error| error.at(at));
+                let source::Declared { spec, schema, origin, actor } =
+                    source::declare(options, &self.settings, self.folder, columns)?;
                 (schema, Definition::Source { origin, actor }, Body::Source(spec))
             }
             (Some(_), true) => return Err(SqlError::new("a SELECT gives the columns; remove the column list").at(at)),
-            (None, false) => return Err(SqlError::new("add a column list after the name, or AS SELECT ...").at(at)),
         };
         let relation = Relation { id: RelationId::default(), name, schema, definition, retention_micros };
         Ok(Table { relation, body, at })
+    }
+
+    fn columns(&self, table: &str, spec: &SourceSpec, declared: Option<Schema>) -> Result<Schema, SqlError> {
+        let found = (self.lookup)(spec, declared.as_ref())
+            .map_err(|reason| SqlError::new(format!("could not look up the columns of {table}: {reason}")))?;
+        let Schema { columns: given, key } =
+            found.or(declared).ok_or_else(|| SqlError::new("add a column list after the name, or AS SELECT ..."))?;
+        if key.is_empty() {
+            return Err(SqlError::new(format!("the table {table} has no key; mark a column PRIMARY KEY")));
+        }
+        let mut columns = Vec::new();
+        given.into_iter().try_for_each(|column| add_column(&mut columns, column))?;
+        Ok(Schema { columns, key })
     }
 }
 

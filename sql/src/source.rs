@@ -75,6 +75,7 @@ pub struct TimeColumn {
 /// A source's options, split into what the catalog keeps and what only the run needs.
 pub(crate) struct Declared {
     pub spec: SourceSpec,
+    pub schema: Schema,
     pub origin: String,
     pub actor: Option<usize>,
 }
@@ -83,35 +84,51 @@ const FORMATS: [(&str, ValueFormat); 2] = [("DEBEZIUM_JSON", ValueFormat::Debezi
 
 pub(crate) fn declare(
     mut options: Options,
-    schema: &Schema,
     settings: &Settings,
     folder: &Path,
+    columns: impl FnOnce(&SourceSpec) -> Result<Schema, SqlError>,
 ) -> Result<Declared, SqlError> {
-    let column = |option: &Setting, name: &str| {
-        find_column(schema, name.trim().trim_matches(['`', '"'])).map_err(|error| error.at(option.at))
-    };
     let origin = parse_origin(&mut options, settings, folder)?;
     let both_formats = options.choice("FORMAT", &FORMATS)?;
     let format = options.choice("VALUE_FORMAT", &FORMATS)?.or(both_formats);
     let decimals = [("precise", DecimalHandling::Precise), ("string", DecimalHandling::String)];
     let decimals = options.choice("DECIMAL_HANDLING", &decimals)?;
     let snapshot_deletes = options.flag("SNAPSHOT_DELETES")?.unwrap_or(true);
-    let actor = options.take("ACTOR").map(|option| column(&option, &option.value)).transpose()?;
+    let [actor, ignored, timestamp, timestamp_format] =
+        ["ACTOR", "IGNORE_CHANGES", "TIMESTAMP", "TIMESTAMP_FORMAT"].map(|name| options.take(name));
 
-    let mut ignored = ColumnSet::default();
-    if let Some(option) = options.take("IGNORE_CHANGES") {
+    // A misspelled option explains a missing one, so it is reported first.
+    options.finish()?;
+    let (origin, description) = origin
+        .ok_or_else(|| SqlError::new("say where the table is read from: WITH (KAFKA_TOPIC = ... or FILE = ...)"))?;
+    let format = format.ok_or_else(|| SqlError::new("add VALUE_FORMAT, such as 'DEBEZIUM_JSON' or 'JSON'"))?;
+    let mut spec = SourceSpec {
+        origin,
+        format,
+        decimals,
+        time_column: None,
+        ignored: ColumnSet::default(),
+        snapshot_deletes,
+        settings: settings.clone(),
+    };
+
+    let schema = columns(&spec)?;
+    let column = |option: &Setting, name: &str| {
+        find_column(&schema, name.trim().trim_matches(['`', '"'])).map_err(|error| error.at(option.at))
+    };
+    let actor = actor.map(|option| column(&option, &option.value)).transpose()?;
+    if let Some(option) = ignored {
         for name in option.value.split(',').filter(|name| !name.trim().is_empty()) {
-            ignored.insert(column(&option, name)?);
+            spec.ignored.insert(column(&option, name)?);
         }
-        if schema.key.iter().any(|&index| ignored.contains(index)) {
+        if schema.key.iter().any(|&index| spec.ignored.contains(index)) {
             return Err(option.error("a key column cannot be ignored"));
         }
     }
-
-    let time_column = match (options.take("TIMESTAMP"), options.take("TIMESTAMP_FORMAT")) {
+    spec.time_column = match (timestamp, timestamp_format) {
         (None, None) => None,
         (None, Some(pattern)) => return Err(pattern.error("name the column too, with TIMESTAMP = 'column'")),
-        (Some(option), _) if format == Some(ValueFormat::DebeziumJson) => {
+        (Some(option), _) if format == ValueFormat::DebeziumJson => {
             return Err(option.error("a Debezium record has the database's own commit time; remove it"));
         }
         (Some(option), pattern) => {
@@ -122,15 +139,7 @@ pub(crate) fn declare(
             Some(TimeColumn { column, pattern: pattern.map(|pattern| pattern.value) })
         }
     };
-
-    // A misspelled option explains a missing one, so it is reported first.
-    options.finish()?;
-    let (origin, description) = origin
-        .ok_or_else(|| SqlError::new("say where the table is read from: WITH (KAFKA_TOPIC = ... or FILE = ...)"))?;
-    let format = format.ok_or_else(|| SqlError::new("add VALUE_FORMAT, such as 'DEBEZIUM_JSON' or 'JSON'"))?;
-    let settings = settings.clone();
-    let spec = SourceSpec { origin, format, decimals, time_column, ignored, snapshot_deletes, settings };
-    Ok(Declared { spec, origin: description, actor })
+    Ok(Declared { spec, schema, origin: description, actor })
 }
 
 /// The origin, and its description as it was written, which holds no variable's value.

@@ -66,7 +66,7 @@ fn a_refusal_shows_the_line_and_the_remedy() {
     let source = |columns: &str, options: &str| refusal(&format!("CREATE TABLE t ({columns}) WITH ({options});"));
     assert!(source("id INT PRIMARY KEY", "FILE = 'x', VALUE_FROMAT = 'JSON'").contains("did you mean VALUE_FORMAT?"));
     assert!(source("id STRNG PRIMARY KEY", "FILE = 'x'").contains("did you mean STRING?"));
-    assert!(source("id INT", "FILE = 'x'").contains("mark a column PRIMARY KEY"));
+    assert!(source("id INT", "FILE = 'x', FORMAT = 'JSON'").contains("mark a column PRIMARY KEY"));
     assert!(source("id INT PRIMARY KEY", "FILE = '${NOWHERE}'").contains("NOWHERE is not set"));
 }
 

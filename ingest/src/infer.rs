@@ -1,0 +1,13 @@
+//! Column lists that a pipeline leaves to its sources.
+
+use afterimage_model::Schema;
+use afterimage_sql::{Origin, SourceSpec};
+
+use crate::IngestError;
+
+/// A source's columns, where it can tell them and `declared` does not already. It may wait for a server.
+pub fn infer_columns(spec: &SourceSpec, declared: Option<&Schema>) -> Result<Option<Schema>, IngestError> {
+    match (&spec.origin, declared) {
+        (Origin::Kafka { .. } | Origin::File { .. }, _) => Ok(None),
+    }
+}
