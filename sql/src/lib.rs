@@ -28,6 +28,7 @@ mod options;
 mod pipeline;
 mod session;
 mod settings;
+mod sink;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -42,4 +43,5 @@ pub use names::resolve_names;
 pub use pipeline::{Body, ColumnLookup, Pipeline, Table};
 pub use session::{base_session, session_builder};
 pub use settings::{Secret, Settings};
+pub use sink::{Destination, Feed, SinkSpec, Topic, TopicKeyFormat, TopicValueFormat, Tuning};
 pub use source::{DecimalHandling, FileFormat, Origin, SourceSpec, Start, TimeColumn, ValueFormat};

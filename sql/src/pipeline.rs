@@ -10,12 +10,13 @@ use crate::columns::{add_column, parse_columns};
 use crate::derived::plan_query;
 use crate::dialect::{error_here, parser, take_word, tokenize};
 use crate::options::{Environment, Options, Setting};
-use crate::{Derivation, Settings, SourceSpec, SqlError, source};
+use crate::{Derivation, Settings, SinkSpec, SourceSpec, SqlError, sink, source};
 
 /// A pipeline file that is whole and can run.
 pub struct Pipeline {
     /// In the file's order, so a table follows those that it reads.
     pub tables: Vec<Table>,
+    pub sinks: Vec<SinkSpec>,
     pub(crate) text: String,
 }
 
@@ -49,12 +50,11 @@ impl Pipeline {
         lookup: ColumnLookup<'_>,
     ) -> Result<Self, SqlError> {
         let read = || {
-            let (catalog, settings) = Default::default();
-            FileParser { parser: parser(tokenize(text)?), text, folder, environment, lookup, catalog, settings }
-                .tables()
+            let (catalog, settings, sinks) = Default::default();
+            FileParser { parser: parser(tokenize(text)?), text, folder, environment, lookup, catalog, settings, sinks }
+                .file()
         };
-        let tables = read().map_err(|error| error.within(text))?;
-        Ok(Self { tables, text: text.to_owned() })
+        read().map_err(|error| error.within(text))
     }
 }
 
@@ -67,10 +67,11 @@ struct FileParser<'a> {
     /// The tables declared so far.
     catalog: Catalog,
     settings: Settings,
+    sinks: Vec<SinkSpec>,
 }
 
 impl FileParser<'_> {
-    fn tables(mut self) -> Result<Vec<Table>, SqlError> {
+    fn file(mut self) -> Result<Pipeline, SqlError> {
         let mut tables = Vec::new();
         loop {
             while self.parser.consume_token(&Token::SemiColon) {}
@@ -86,7 +87,7 @@ impl FileParser<'_> {
         if tables.is_empty() {
             return Err(SqlError::new("the pipeline declares no table; add CREATE TABLE name (...) WITH (...);"));
         }
-        Ok(tables)
+        Ok(Pipeline { tables, sinks: self.sinks, text: self.text.to_owned() })
     }
 
     fn statement(&mut self) -> Result<Option<Table>, SqlError> {
@@ -98,12 +99,18 @@ impl FileParser<'_> {
             self.settings.set(Setting::parse(&mut self.parser, text, name.span.start, self.environment)?)?;
             return Ok(None);
         }
-        if take_word(&mut self.parser, "CREATE") && take_word(&mut self.parser, "TABLE") {
+        let creates = take_word(&mut self.parser, "CREATE");
+        if creates && take_word(&mut self.parser, "SINK") {
+            let sink = sink::parse(&mut self.parser, &self.catalog, &self.sinks, &self.settings, self.environment)?;
+            self.sinks.push(sink);
+            return Ok(None);
+        }
+        if creates && take_word(&mut self.parser, "TABLE") {
             let table = self.table()?;
             self.catalog.relations.push(table.relation.clone());
             return Ok(Some(table));
         }
-        Err(error_here(&self.parser, "expected SET or CREATE TABLE"))
+        Err(error_here(&self.parser, "expected SET, CREATE TABLE or CREATE SINK"))
     }
 
     fn table(&mut self) -> Result<Table, SqlError> {

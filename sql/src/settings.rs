@@ -16,8 +16,17 @@ pub struct Secret(String);
 pub struct Settings(BTreeMap<String, Secret>);
 
 const KAFKA: &str = "kafka.";
-const NAMES: [&str; 5] =
-    ["kafka.bootstrap.servers", "schema.registry.url", "mongodb.url", "mysql.url", "elasticsearch.url"];
+const NAMES: &[&str] = &[
+    "kafka.bootstrap.servers",
+    "schema.registry.url",
+    "mongodb.url",
+    "mysql.url",
+    "elasticsearch.url",
+    "elasticsearch.username",
+    "elasticsearch.password",
+    "elasticsearch.api.key",
+    "elasticsearch.ca.location",
+];
 
 /// librdkafka settings that would break a promise: the names, the values that are safe, and what is at stake.
 const GUARDED: [(&[&str], &[&str], &str); 9] = [
@@ -73,7 +82,13 @@ impl Settings {
         match name.strip_prefix(KAFKA) {
             Some(property) => guard(property, &value).map_err(|error| error.at(at))?,
             None if NAMES.contains(&name.as_str()) => {}
-            None => return Err(SqlError::new(format!("there is no setting '{name}'{}", nearest(&name, NAMES))).at(at)),
+            None => {
+                return Err(SqlError::new(format!(
+                    "there is no setting '{name}'{}",
+                    nearest(&name, NAMES.iter().copied())
+                ))
+                .at(at));
+            }
         }
         self.0.insert(name, Secret(value));
         Ok(())

@@ -1,0 +1,298 @@
+//! `CREATE SINK`, and the options of a sink.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use afterimage_model::{Catalog, Relation, Type};
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use crate::columns::find_column;
+use crate::dialect::{error_here, take_word};
+use crate::error::nearest;
+use crate::options::{Environment, Options, Setting};
+use crate::{Settings, SqlError};
+
+/// What to send, and where.
+#[derive(Clone, Debug)]
+pub struct SinkSpec {
+    pub name: String,
+    /// The relation's name, as declared.
+    pub from: String,
+    pub feed: Feed,
+    pub destination: Destination,
+    /// The destination as it was written, which holds no variable's value.
+    pub description: String,
+    /// The relation's columns that name a row in the target.
+    pub key: Vec<usize>,
+    /// Leaves out what the store holds when the sink is first run.
+    pub starts_now: bool,
+    pub tuning: Tuning,
+    pub settings: Settings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feed {
+    /// A table's present rows, or a stream's records.
+    Rows,
+    /// One record for each changed cell, as `changes('t')` lists them.
+    Changes,
+}
+
+#[derive(Clone, Debug)]
+pub enum Destination {
+    Index { index: String },
+    DataStream { stream: String },
+    Topic(Topic),
+    Collection { database: String, collection: String },
+}
+
+#[derive(Clone, Debug)]
+pub struct Topic {
+    pub name: String,
+    pub key_format: TopicKeyFormat,
+    pub value_format: TopicValueFormat,
+    /// False where the key's columns are only in the message's key, as ksqlDB has them.
+    pub key_in_value: bool,
+    /// With either of these, a missing topic is created.
+    pub partitions: Option<NonZeroU32>,
+    pub replicas: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TopicKeyFormat {
+    /// One column, as Kafka's own Java serializers write it.
+    Kafka,
+    Json,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TopicValueFormat {
+    Json,
+    DebeziumJson,
+}
+
+/// Where one is `None`, the target's own default holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    pub batch_rows: Option<NonZeroU32>,
+    /// How long changes may gather before they are sent.
+    pub linger: Duration,
+    pub timeout: Duration,
+    /// In lower case, and one that the target knows.
+    pub compression: Option<&'static str>,
+    pub rows_per_second: Option<NonZeroU32>,
+}
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const DESTINATIONS: [&str; 4] =
+    ["ELASTICSEARCH_INDEX", "ELASTICSEARCH_DATA_STREAM", "KAFKA_TOPIC", "MONGODB_COLLECTION"];
+const KAFKA_COMPRESSIONS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
+const KEY_FORMATS: [(&str, TopicKeyFormat); 3] =
+    [("KAFKA", TopicKeyFormat::Kafka), ("JSON", TopicKeyFormat::Json), ("NONE", TopicKeyFormat::None)];
+const VALUE_FORMATS: [(&str, TopicValueFormat); 2] =
+    [("JSON", TopicValueFormat::Json), ("DEBEZIUM_JSON", TopicValueFormat::DebeziumJson)];
+
+/// Reads what follows `CREATE SINK`.
+pub(crate) fn parse(
+    parser: &mut Parser<'_>,
+    catalog: &Catalog,
+    earlier: &[SinkSpec],
+    settings: &Settings,
+    environment: Environment<'_>,
+) -> Result<SinkSpec, SqlError> {
+    let name = parser.parse_identifier()?;
+    if earlier.iter().any(|other| other.name.to_lowercase() == name.value.to_lowercase()) {
+        return Err(SqlError::new(format!("the sink {} is already declared", name.value)).at(name.span.start));
+    }
+    if !take_word(parser, "FROM") {
+        return Err(error_here(parser, "write CREATE SINK name FROM table WITH (...)"));
+    }
+    let mut from = parser.parse_identifier()?;
+    let mut feed = Feed::Rows;
+    if parser.consume_token(&Token::LParen) {
+        if !from.value.eq_ignore_ascii_case("changes") {
+            return Err(SqlError::new("a sink reads a table, a stream or changes('table')").at(from.span.start));
+        }
+        (from, feed) = (parser.parse_identifier()?, Feed::Changes);
+        parser.expect_token(&Token::RParen)?;
+    }
+    let relation = catalog.find(&from.value).ok_or_else(|| {
+        let hint = nearest(&from.value, catalog.relations.iter().map(|relation| relation.name.as_str()));
+        SqlError::new(format!("there is no table {} before this sink{hint}", from.value)).at(from.span.start)
+    })?;
+    declare(name.value, relation, feed, Options::parse(parser, environment)?, settings)
+}
+
+pub(crate) fn declare(
+    name: String,
+    relation: &Relation,
+    feed: Feed,
+    mut options: Options,
+    settings: &Settings,
+) -> Result<SinkSpec, SqlError> {
+    let mut given = DESTINATIONS.map(|name| options.take(name)).into_iter().flatten();
+    let Some(to) = given.next() else {
+        // A misspelled destination explains a missing one.
+        options.take("KEY");
+        options.take("START");
+        parse_tuning(&mut options, &KAFKA_COMPRESSIONS)?;
+        options.finish()?;
+        return Err(SqlError::new(format!("say where the sink writes, with one of {}", DESTINATIONS.join(", "))));
+    };
+    if let Some(second) = given.next() {
+        return Err(second.error(format!("the sink already writes to {}; keep one", to.name)));
+    }
+    let key = parse_key(&mut options, relation, feed)?;
+    let (destination, compressions): (_, &[_]) = match to.name.as_str() {
+        "KAFKA_TOPIC" => {
+            settings.require("kafka.bootstrap.servers", &to)?;
+            let key_types: Vec<_> = key.iter().map(|&column| &relation.schema.columns[column].ty).collect();
+            let topic = parse_topic(&mut options, &to, &key_types, feed)?;
+            (Destination::Topic(topic), &KAFKA_COMPRESSIONS)
+        }
+        "MONGODB_COLLECTION" => {
+            settings.require("mongodb.url", &to)?;
+            let parts = to.value.split_once('.').filter(|(database, rest)| !database.is_empty() && !rest.is_empty());
+            let (database, collection) = parts.ok_or_else(|| to.error("write 'database.collection'"))?;
+            (Destination::Collection { database: database.to_owned(), collection: collection.to_owned() }, &["none"])
+        }
+        option => {
+            settings.require("elasticsearch.url", &to)?;
+            let name = index_name(&to)?;
+            let is_index = option == "ELASTICSEARCH_INDEX";
+            let place =
+                if is_index { Destination::Index { index: name } } else { Destination::DataStream { stream: name } };
+            (place, &["none", "gzip"])
+        }
+    };
+    if matches!(destination, Destination::DataStream { .. }) && feed == Feed::Rows {
+        let remedy = format!("a data stream only grows; use ELASTICSEARCH_INDEX, or FROM changes('{}')", relation.name);
+        return Err(to.error(remedy));
+    }
+    let starts_now = options.choice("START", &[("EARLIEST", false), ("NOW", true)])?.unwrap_or(false);
+    let tuning = parse_tuning(&mut options, compressions)?;
+    options.finish()?;
+    let (from, description) = (relation.name.clone(), format!("{} '{}'", to.name, to.written));
+    Ok(SinkSpec { name, from, feed, destination, description, key, starts_now, tuning, settings: settings.clone() })
+}
+
+fn parse_key(options: &mut Options, relation: &Relation, feed: Feed) -> Result<Vec<usize>, SqlError> {
+    let Some(option) = options.take("KEY") else { return Ok(relation.schema.key.clone()) };
+    let mut key = Vec::new();
+    for name in option.value.split(',') {
+        let name = name.trim().trim_matches(['`', '"']);
+        let column = find_column(&relation.schema, name).map_err(|error| error.at(option.at))?;
+        if key.contains(&column) {
+            return Err(option.error(format!("{name} is listed twice")));
+        }
+        if feed == Feed::Changes && !relation.schema.key.contains(&column) {
+            return Err(option.error("a change holds only the table's key columns; choose among those"));
+        }
+        key.push(column);
+    }
+    Ok(key)
+}
+
+fn parse_topic(options: &mut Options, to: &Setting, key: &[&Type], feed: Feed) -> Result<Topic, SqlError> {
+    let is_legal = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
+    if !(1..250).contains(&to.value.len()) || !to.value.chars().all(is_legal) {
+        return Err(to.error("a topic's name has up to 249 letters, digits, dots, dashes and underscores"));
+    }
+    let both = options.choice("FORMAT", &VALUE_FORMATS)?;
+    let value_format = options.choice("VALUE_FORMAT", &VALUE_FORMATS)?.or(both).unwrap_or(TopicValueFormat::Json);
+    let is_debezium = value_format == TopicValueFormat::DebeziumJson;
+    if is_debezium && feed == Feed::Changes {
+        return Err(to.error("DEBEZIUM_JSON carries a table's rows; send the table itself, or use JSON"));
+    }
+    let key_format = match options.choice("KEY_FORMAT", &KEY_FORMATS)? {
+        Some(format) => format,
+        None if key == [&Type::String] && both.is_none() && !is_debezium => TopicKeyFormat::Kafka,
+        None => TopicKeyFormat::Json,
+    };
+    let is_primitive = matches!(key, [Type::String | Type::Bytes | Type::Int | Type::BigInt | Type::Double]);
+    if key_format == TopicKeyFormat::Kafka && !is_primitive {
+        return Err(to.error("a KAFKA key is one STRING, BYTES, INT, BIGINT or DOUBLE; use KEY_FORMAT = 'JSON'"));
+    }
+    if key_format == TopicKeyFormat::None && feed == Feed::Rows {
+        return Err(to.error("a table's messages need a key, or its deletes would name no row; change KEY_FORMAT"));
+    }
+    let (partitions, replicas) = (count(options, "PARTITIONS")?, count(options, "REPLICAS")?);
+    Ok(Topic { name: to.value.clone(), key_format, value_format, key_in_value: true, partitions, replicas })
+}
+
+/// Elasticsearch would read some of the refused letters as a list of indexes, a pattern or a path.
+fn index_name(to: &Setting) -> Result<String, SqlError> {
+    let name = &to.value;
+    let is_illegal = |letter: char| letter.is_uppercase() || letter.is_control() || r#"\/*?"<>| ,#:"#.contains(letter);
+    if !(1..256).contains(&name.len()) || name.starts_with(['-', '_', '+', '.']) || name.contains(is_illegal) {
+        return Err(
+            to.error(r#"write a lower-case name that starts with a letter or digit, without \/*?"<>|,#: or spaces"#)
+        );
+    }
+    Ok(name.clone())
+}
+
+fn parse_tuning(options: &mut Options, compressions: &[&'static str]) -> Result<Tuning, SqlError> {
+    let mut duration =
+        |name| options.duration(name).map(|given| given.map(|micros| Duration::from_micros(micros.unsigned_abs())));
+    let (linger, timeout) = (duration("LINGER")?.unwrap_or_default(), duration("TIMEOUT")?.unwrap_or(DEFAULT_TIMEOUT));
+    if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&timeout) {
+        return Err(SqlError::new("write a TIMEOUT between '100 ms' and '1 hour'"));
+    }
+    let compressions: Vec<_> = compressions.iter().map(|&name| (name, name)).collect();
+    let compression = options.choice("COMPRESSION", &compressions)?;
+    let (batch_rows, rows_per_second) = (count(options, "BATCH_SIZE")?, count(options, "MAX_RATE")?);
+    Ok(Tuning { batch_rows, linger, timeout, compression, rows_per_second })
+}
+
+fn count(options: &mut Options, name: &'static str) -> Result<Option<NonZeroU32>, SqlError> {
+    let Some(option) = options.take(name) else { return Ok(None) };
+    let number = option.value.trim().parse().ok().filter(|number: &NonZeroU32| i32::try_from(number.get()).is_ok());
+    number.map(Some).ok_or_else(|| option.error("write a whole number above 0"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Pipeline;
+
+    fn sink(statement: &str) -> Result<SinkSpec, String> {
+        let text = format!(
+            "SET 'kafka.bootstrap.servers' = 'k'; SET 'elasticsearch.url' = 'e';
+             CREATE TABLE Items (id INT PRIMARY KEY, shop STRING) WITH (FILE = 'i', VALUE_FORMAT = 'JSON');
+             CREATE SINK out {statement};"
+        );
+        let pipeline = Pipeline::parse(&text, ".".as_ref(), &|_| None).map_err(|error| error.to_string())?;
+        Ok(pipeline.sinks[0].clone())
+    }
+
+    #[test]
+    fn options_are_typed() {
+        let spec = sink("FROM items WITH (KAFKA_TOPIC = 't', KEY = 'SHOP', START = 'now', LINGER = '2s')").unwrap();
+        assert_eq!((spec.from.as_str(), spec.key, spec.starts_now), ("Items", vec![1], true));
+        assert_eq!(spec.tuning.linger, Duration::from_secs(2));
+        assert!(matches!(spec.destination, Destination::Topic(Topic { key_format: TopicKeyFormat::Kafka, .. })));
+        assert_eq!(sink("FROM changes('items') WITH (ELASTICSEARCH_DATA_STREAM = 'log')").unwrap().feed, Feed::Changes);
+    }
+
+    #[test]
+    fn a_refusal_gives_the_remedy() {
+        for (statement, words) in [
+            ("FROM item WITH (KAFKA_TOPIC = 't')", "did you mean Items?"),
+            ("FROM items WITH (BATCH_SIZE = 5, ELASTICSEARCH_INDX = 't')", "did you mean ELASTICSEARCH_INDEX?"),
+            ("FROM items WITH (BATCH_SIZE = 5)", "say where the sink writes"),
+            ("FROM items WITH (ELASTICSEARCH_INDEX = 'a,b')", "lower-case name"),
+            ("FROM items WITH (ELASTICSEARCH_INDEX = 'a', KAFKA_TOPIC = 't')", "keep one"),
+            ("FROM items WITH (ELASTICSEARCH_INDEX = 'a', PARTITIONS = 3)", "PARTITIONS is not an option here"),
+            ("FROM items WITH (ELASTICSEARCH_DATA_STREAM = 'a')", "FROM changes('Items')"),
+            ("FROM items WITH (MONGODB_COLLECTION = 'a.b')", "needs SET 'mongodb.url'"),
+            ("FROM items WITH (KAFKA_TOPIC = 't', KEY = 'id, shop', KEY_FORMAT = 'KAFKA')", "KEY_FORMAT = 'JSON'"),
+            ("FROM items WITH (KAFKA_TOPIC = 't', MAX_RATE = 0)", "above 0"),
+        ] {
+            let message = sink(statement).unwrap_err();
+            assert!(message.contains(words), "{message}");
+        }
+    }
+}
