@@ -37,7 +37,7 @@ class Afterimage:
     def serve(self) -> Iterator[Callable[[str], bytes]]:
         """Yields a function that answers a query with JSON lines, over one kept connection."""
         port = free_port()
-        command = self.command("serve", "--http", f"127.0.0.1:{port}", "--pg", f"127.0.0.1:{free_port()}")
+        command = self.command("serve", "--http", f"127.0.0.1:{port}")
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
             try:
                 with closing(connect(port, server)) as connection:

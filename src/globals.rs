@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use afterimage_history::Store;
+use afterimage_query::Service;
 use bytesize::ByteSize;
 use sysinfo::System;
 
@@ -30,6 +31,10 @@ pub struct Globals {
 impl Globals {
     pub fn store(&self) -> anyhow::Result<Store> {
         Ok(Store::open(self.data.as_deref().unwrap_or(DEFAULT_STORE))?)
+    }
+
+    pub fn query_service(&self) -> anyhow::Result<Service> {
+        Ok(Service::new(self.store()?, self.memory_bytes() as u64)?)
     }
 
     pub fn state_folder(&self, store: &Store) -> anyhow::Result<PathBuf> {

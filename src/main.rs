@@ -2,6 +2,7 @@
 
 mod commands;
 mod globals;
+mod http;
 mod outcome;
 mod pipeline_file;
 mod report;
@@ -35,6 +36,10 @@ enum Command {
     Check(commands::check::Args),
     /// Run a pipeline
     Run(commands::run::Args),
+    /// Query the store; with no query, open a prompt
+    Sql(commands::sql::Args),
+    /// Answer queries over HTTP
+    Serve(commands::serve::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -47,6 +52,8 @@ fn main() -> ExitCode {
     outcome::exit_code(match command {
         Command::Check(args) => commands::check::run(&args, &globals),
         Command::Run(args) => commands::run::run(&args, &globals),
+        Command::Sql(args) => commands::sql::run(&args, &globals),
+        Command::Serve(args) => commands::serve::run(&args, &globals),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "afterimage", &mut std::io::stdout());
             Ok(Outcome::Done)

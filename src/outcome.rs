@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use afterimage_engine::EngineError;
+use afterimage_query::QueryError;
 use afterimage_sql::SqlError;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,14 +31,18 @@ pub fn exit_code(result: anyhow::Result<Outcome>) -> ExitCode {
         Ok(outcome) => return ExitCode::from(outcome as u8),
         Err(error) => error,
     };
+    let is_closed_pipe = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
     // The reader has what it wanted, as with `| head`.
-    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+    if error.downcast_ref().is_some_and(is_closed_pipe)
+        || matches!(error.downcast_ref(), Some(QueryError::Output(cause)) if is_closed_pipe(cause))
+    {
         return ExitCode::SUCCESS;
     }
     eprintln!("error: {error:#}");
     let is_wrong_call = error.chain().any(|cause| {
         cause.is::<WrongCall>()
             || cause.is::<SqlError>()
+            || matches!(cause.downcast_ref(), Some(QueryError::Sql(_)))
             || matches!(cause.downcast_ref(), Some(EngineError::Pipeline(_)))
     });
     ExitCode::from(if is_wrong_call { 2 } else { 1 })

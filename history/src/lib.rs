@@ -38,7 +38,7 @@ pub use backend::{Backend, Folder, Hold};
 pub use error::{HistoryError, Result};
 pub use file::Meta;
 pub use read::{Cells, KeyRange, Portions, Slice, Table};
-pub use rejects::{REJECTS, RejectId, StoredReject};
+pub use rejects::{REJECTS, RejectId, StoredReject, relation as rejects_relation};
 pub use snapshot::{Snapshot, Stamp};
 pub use store::Store;
 pub use writer::{Commit, Writer};

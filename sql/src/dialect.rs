@@ -84,6 +84,25 @@ pub fn parse_statement(text: &str) -> Result<Statement, SqlError> {
     parse().map_err(|error: SqlError| error.within(text))
 }
 
+/// The statements that end with a semicolon, and what is left after them unless that is only blanks and comments.
+pub fn split_statements(text: &str) -> (Vec<&str>, Option<&str>) {
+    let mut tokens = Vec::new();
+    let is_cut_off = Tokenizer::new(&TOKENIZING, text).tokenize_with_location_into_buf(&mut tokens).is_err();
+    let lines: Vec<_> = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+    let (mut statements, mut start, mut has_words) = (Vec::new(), 0, false);
+    for TokenWithSpan { token, span } in tokens {
+        if token == Token::SemiColon {
+            let line = lines[span.start.line as usize - 1];
+            let end = line + text[line..].chars().take(span.start.column as usize).map(char::len_utf8).sum::<usize>();
+            statements.extend(has_words.then(|| &text[start..end]));
+            (start, has_words) = (end, false);
+        } else {
+            has_words |= !matches!(token, Token::Whitespace(_));
+        }
+    }
+    (statements, (has_words || is_cut_off).then(|| &text[start..]))
+}
+
 pub(crate) fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
     Parser::new(&PARSING).with_tokens_with_locations(tokens)
 }
@@ -142,6 +161,15 @@ pub(crate) fn error_here(parser: &Parser<'_>, message: impl Into<String>) -> Sql
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_semicolon_in_a_string_or_a_comment_ends_nothing() {
+        assert_eq!(
+            split_statements("SELECT '한;';; -- a;\nSELECT 2; -- b"),
+            (vec!["SELECT '한;';", " -- a;\nSELECT 2;"], None)
+        );
+        assert_eq!(split_statements("SELECT 1; 'open;"), (vec!["SELECT 1;"], Some(" 'open;")));
+    }
 
     #[test]
     fn a_field_access_binds_tighter_than_a_comparison() {

@@ -1,0 +1,156 @@
+//! From SQL text to a stream of rows.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use afterimage_history::{Hold, Snapshot, Store};
+use afterimage_sql::{parse_statement, resolve_names, session_builder};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use datafusion::common::ScalarValue;
+use datafusion::execution::context::SQLOptions;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::sql::parser;
+use datafusion::sql::sqlparser::ast::Statement;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+
+use crate::error::Result;
+use crate::planner::Planner;
+use crate::view::{Plans, View};
+use crate::{Format, QueryError, output, schemas, system};
+
+/// What one thread of a scan may hold, with the batches that wait to be taken from it.
+const PARTITION_BYTES: u64 = 128 << 20;
+
+/// Answers queries on one store. Keep it, for its caches. It needs a Tokio runtime.
+#[derive(Clone)]
+pub struct Service {
+    store: Store,
+    session: Arc<SessionState>,
+    plans: Arc<Plans>,
+}
+
+/// The rows of a query, which are worked out as they are taken.
+pub struct Answer {
+    batches: SendableRecordBatchStream,
+    _hold: Option<Hold>,
+}
+
+impl Service {
+    /// A third of `memory_bytes` caches the store, and a third is for sorts, joins and aggregates, which then spill.
+    pub fn new(store: Store, memory_bytes: u64) -> Result<Self> {
+        let third = memory_bytes / 3;
+        store.set_cache_bytes(third);
+        let pool = Arc::new(FairSpillPool::new(third as usize));
+        let mut builder =
+            session_builder().with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?);
+        let options = builder.config().get_or_insert_default().options_mut();
+        options.catalog.information_schema = true;
+        options.catalog.default_catalog = schemas::CATALOG.to_owned();
+        // Scans already use every core, and one key's rows are not worth spreading.
+        options.optimizer.enable_round_robin_repartition = false;
+        let threads = &mut options.execution.target_partitions;
+        *threads = ((third / PARTITION_BYTES) as usize).clamp(1, *threads);
+        Ok(Self { store, session: Arc::new(builder.build()), plans: Arc::default() })
+    }
+
+    /// Runs one statement on the newest commit. `parameters` are `$1`, `$2` and so on.
+    pub async fn query(&self, sql: &str, parameters: &[ScalarValue]) -> Result<Answer> {
+        let statement = parse_statement(sql)?;
+        let (hold, snapshot) = self.newest().await?;
+        Ok(Answer { _hold: Some(hold), ..self.answer(snapshot, statement, parameters).await? })
+    }
+
+    /// The newest commit, whose files stay while the hold is kept.
+    pub(crate) async fn newest(&self) -> Result<(Hold, Arc<Snapshot>)> {
+        let store = self.store.clone();
+        let read = move || {
+            let hold = store.hold_files();
+            Ok((hold, store.snapshot()?.ok_or_else(|| QueryError::NoStore(store.location().to_owned()))?))
+        };
+        if self.store.local_path().is_some() { read() } else { blocking(read).await }
+    }
+
+    pub(crate) async fn answer(
+        &self,
+        snapshot: Arc<Snapshot>,
+        mut statement: Statement,
+        parameters: &[ScalarValue],
+    ) -> Result<Answer> {
+        resolve_names(&mut statement, snapshot.catalog());
+        let view = View::new(snapshot, &self.plans);
+        let mut session = SessionState::clone(&self.session);
+        session.mark_start_execution();
+        session.register_catalog_list(schemas::catalogs(&view)?);
+        session.register_relation_planner(Arc::new(Planner::new(&view, &session, parameters)))?;
+        let planned = async {
+            let logical = plan(&session, &view, statement).await?;
+            let logical = match parameters {
+                [] => logical,
+                _ => logical.with_param_values(parameters.to_vec())?,
+            };
+            session.create_physical_plan(&logical).await
+        };
+        let physical = planned.await.map_err(QueryError::in_planning)?;
+        Ok(Answer { batches: execute_stream(physical, session.task_ctx())?, _hold: None })
+    }
+}
+
+async fn plan(session: &SessionState, view: &View, statement: Statement) -> datafusion::common::Result<LogicalPlan> {
+    match &statement {
+        Statement::ShowTables { .. } => return Ok(system::show_tables(view)?),
+        Statement::ExplainTable { table_name, .. } => {
+            if let Some(described) = system::describe(view, table_name)? {
+                return Ok(described);
+            }
+        }
+        Statement::Query(_) | Statement::ShowColumns { .. } | Statement::ShowFunctions { .. } => {}
+        Statement::Explain { statement, .. } if matches!(**statement, Statement::Query(_)) => {}
+        _ => {
+            return Err(QueryError::wrong("queries are read-only: use SELECT, EXPLAIN, SHOW TABLES or DESCRIBE").into());
+        }
+    }
+    let logical = session.statement_to_plan(parser::Statement::Statement(Box::new(statement))).await?;
+    // SELECT INTO, for one, is a query that makes a table.
+    SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false).verify_plan(&logical)?;
+    Ok(logical)
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| QueryError::Failed(error.to_string()))?
+}
+
+impl Answer {
+    pub fn schema(&self) -> SchemaRef {
+        self.batches.schema()
+    }
+
+    /// Dropping the stream cancels the query.
+    pub fn batches(self) -> BoxStream<'static, Result<RecordBatch>> {
+        let Self { batches, _hold: hold } = self;
+        let held = move |batch: datafusion::common::Result<_>| {
+            let _ = &hold;
+            Ok(batch?)
+        };
+        batches.map(held).boxed()
+    }
+
+    /// The answer as text, in pieces that end with whole rows.
+    pub fn encode(self, format: Format) -> BoxStream<'static, Result<Bytes>> {
+        output::encode(self.schema(), self.batches(), format)
+    }
+
+    pub async fn write(self, format: Format, mut out: impl Write) -> Result<()> {
+        let mut pieces = self.encode(format);
+        while let Some(piece) = pieces.try_next().await? {
+            out.write_all(&piece)?;
+        }
+        Ok(out.flush()?)
+    }
+}

@@ -1,0 +1,101 @@
+//! `afterimage sql`: one query, or a prompt.
+
+use std::io::{IsTerminal, stdout};
+use std::time::Instant;
+
+use afterimage_query::{Format, QueryError, Service};
+use afterimage_sql::split_statements;
+use rustyline::error::ReadlineError;
+use rustyline::validate::{ValidationContext, ValidationResult, Validator};
+use tokio::runtime::Runtime;
+
+use crate::globals::Globals;
+use crate::outcome::Outcome;
+
+const HISTORY_FILE: &str = ".afterimage_history";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Without one, statements are read from a prompt or from standard input
+    query: Option<String>,
+    /// table, json (one object a line) or csv
+    #[arg(long, env = "AFTERIMAGE_FORMAT", default_value = "table")]
+    format: Format,
+}
+
+pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
+    let (service, runtime) = (globals.query_service()?, Runtime::new()?);
+    let script = match &args.query {
+        Some(query) => query.clone(),
+        None if std::io::stdin().is_terminal() => return prompt(&service, &runtime, args.format),
+        None => std::io::read_to_string(std::io::stdin())?,
+    };
+    let (statements, rest) = split_statements(&script);
+    for statement in statements.into_iter().chain(rest) {
+        runtime.block_on(print(&service, statement, args.format))?;
+    }
+    Ok(Outcome::Done)
+}
+
+pub async fn print(service: &Service, statement: &str, format: Format) -> Result<(), QueryError> {
+    service.query(statement, &[]).await?.write(format, stdout()).await
+}
+
+fn prompt(service: &Service, runtime: &Runtime, format: Format) -> anyhow::Result<Outcome> {
+    let mut editor = rustyline::Editor::<UntilSemicolon, _>::new()?;
+    editor.set_helper(Some(UntilSemicolon));
+    // The prompt works as well without a history that can be read or kept.
+    let history = std::env::home_dir().unwrap_or_default().join(HISTORY_FILE);
+    _ = editor.load_history(&history);
+    eprintln!("End a statement with a semicolon. SHOW TABLES; lists the tables. Ctrl-C cancels, and Ctrl-D leaves.");
+    loop {
+        let text = match editor.readline("afterimage> ") {
+            Ok(text) if !is_exit(&text) => text,
+            Ok(_) | Err(ReadlineError::Eof) => return Ok(Outcome::Done),
+            Err(ReadlineError::Interrupted) => continue,
+            Err(error) => return Err(error.into()),
+        };
+        editor.add_history_entry(&text)?;
+        _ = editor.append_history(&history);
+        for statement in split_statements(&text).0 {
+            let started = Instant::now();
+            let ran = runtime.block_on(async {
+                tokio::select! {
+                    ran = print(service, statement, format) => ran,
+                    _ = tokio::signal::ctrl_c() => Err(QueryError::Failed("cancelled".to_owned())),
+                }
+            });
+            if let Err(error) = ran {
+                eprintln!("error: {:#}", anyhow::Error::from(error));
+                break;
+            }
+            eprintln!("({:.1?})", started.elapsed());
+        }
+    }
+}
+
+fn is_exit(text: &str) -> bool {
+    matches!(text.trim().trim_end_matches(';'), "exit" | "quit" | "\\q")
+}
+
+/// Makes Enter start a new line until the statement is complete.
+struct UntilSemicolon;
+
+impl Validator for UntilSemicolon {
+    fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
+        let is_complete = is_exit(context.input()) || split_statements(context.input()).1.is_none();
+        Ok(if is_complete { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
+    }
+}
+
+impl rustyline::completion::Completer for UntilSemicolon {
+    type Candidate = String;
+}
+
+impl rustyline::hint::Hinter for UntilSemicolon {
+    type Hint = String;
+}
+
+impl rustyline::highlight::Highlighter for UntilSemicolon {}
+
+impl rustyline::Helper for UntilSemicolon {}
