@@ -9,7 +9,7 @@ pub(crate) struct Number {
 
 impl Number {
     /// `None` if the text is no number, or has over 38 significant digits.
-    #[inline]
+    #[inline(always)]
     pub fn parse(text: &[u8]) -> Option<Number> {
         let (negative, unsigned) = match text {
             [b'-', rest @ ..] => (true, rest),
@@ -20,13 +20,16 @@ impl Number {
         Some(if negative { Number { digits: -number.digits, ..number } } else { number })
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_short(text: &[u8]) -> Option<Number> {
         if text.len() > 19 || !text.last()?.is_ascii_digit() {
             return None;
         }
-        let (mut digits, mut exponent) = (0_u64, 0);
-        for (at, &byte) in text.iter().enumerate() {
+        let (mut digits, mut exponent, mut start) = (0_u64, 0, 0);
+        while let Some(eight) = text[start..].first_chunk().and_then(eight_digits) {
+            (digits, start) = (digits * 100_000_000 + eight, start + 8);
+        }
+        for (at, &byte) in text.iter().enumerate().skip(start) {
             match byte.wrapping_sub(b'0') {
                 digit @ 0..=9 => digits = digits * 10 + u64::from(digit),
                 _ if byte == b'.' && exponent == 0 => exponent = at as i32 + 1 - text.len() as i32,
@@ -65,6 +68,16 @@ impl Number {
         })?;
         Some(Number { digits, exponent: scale.checked_neg()? })
     }
+}
+
+/// Sums neighbouring digits, then pairs, then fours.
+#[inline]
+fn eight_digits(text: &[u8; 8]) -> Option<u64> {
+    let digits = u64::from_le_bytes(*text) ^ 0x3030_3030_3030_3030;
+    let pairs = (digits.wrapping_mul(10).wrapping_add(digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100).wrapping_add(pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    let all_digits = (digits.wrapping_add(0x7676_7676_7676_7676) | digits) & 0x8080_8080_8080_8080 == 0;
+    all_digits.then_some(fours.wrapping_mul(10_000).wrapping_add(fours >> 32) & 0xffff_ffff)
 }
 
 impl std::fmt::Display for Number {

@@ -13,7 +13,7 @@ pub(crate) struct Misfit;
 
 type Fit = Result<(), Misfit>;
 
-#[inline]
+#[inline(always)]
 fn within(value: Option<i128>, ty: &Type, out: &mut RowBuilder) -> Fit {
     let (value, (least, most)) = value.zip(ty.integer_range()).ok_or(Misfit)?;
     (least..=most).contains(&value).then(|| out.integer(value)).ok_or(Misfit)
@@ -34,7 +34,7 @@ pub(crate) fn numeral(text: &[u8], ty: &Type, out: &mut RowBuilder) -> Fit {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn number(number: Number, ty: &Type, out: &mut RowBuilder) -> Fit {
     match ty {
         Type::Decimal { scale, .. } => within(number.scaled(*scale), ty, out),

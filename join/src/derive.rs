@@ -85,7 +85,10 @@ impl Derive {
         let evaluator = Evaluator::new(plan, &tables, indexes, disk)?;
         let copied = plan.outputs.iter().map(|output| plan.source_of(output).filter(|(input, _)| *input == 0));
         Ok(Self {
-            layout: Layout::new(copied.map(|place| place.map(|(_, column)| column))),
+            layout: Layout::new(
+                copied.map(|place| place.map(|(_, column)| column)).collect(),
+                plan.inputs[0].schema.columns.len(),
+            ),
             multiplies: plan.steps.iter().any(|step| !step.to_one),
             fan_out: FanOut::new(plan, &tables, &evaluator, indexes, disk)?,
             root_columns: evaluator.columns_read(0),
@@ -212,7 +215,13 @@ impl Derive {
                 false => root_before.map(|root| self.layout.assemble(&row, root, scratch)),
             });
             let after = held.as_ref().zip(root_now).map(|(held, root)| self.layout.assemble(held, root, scratch));
-            let delta = Delta::between(key.clone(), before, after);
+            let delta = match root.delta.filter(|_| same_held && before.is_some() && after.is_some()) {
+                Some(root) => {
+                    Some(Delta { key: key.clone(), before, after, changed: self.layout.copies_of(&root.changed) })
+                        .filter(|delta| !delta.changed.is_empty())
+                }
+                None => Delta::between(key.clone(), before, after),
+            };
             if delta.is_some() || !same_held {
                 effects.push(Effect::Row { key: key.clone(), held: (!same_held).then_some(held), delta });
             }

@@ -3,10 +3,14 @@
 //! A root's change reaches its derived rows in the same commit, so those columns always equal the root's. A wide
 //! product is thus held once, however many tables copy it.
 
-use afterimage_model::{Cell, Row, RowBuilder};
+use afterimage_model::{Cell, ColumnSet, Row, RowBuilder};
 
-/// The derived row's columns, as runs.
-pub(crate) struct Layout(Vec<Run>);
+pub(crate) struct Layout {
+    /// For each column, the root column that it copies.
+    copied: Vec<Option<usize>>,
+    runs: Vec<Run>,
+    root_width: usize,
+}
 
 enum Run {
     Root { first: usize, count: usize },
@@ -14,10 +18,9 @@ enum Run {
 }
 
 impl Layout {
-    /// `copied` gives, for each column, the root column that it copies.
-    pub fn new(copied: impl Iterator<Item = Option<usize>>) -> Self {
+    pub fn new(copied: Vec<Option<usize>>, root_width: usize) -> Self {
         let mut runs = Vec::new();
-        for column in copied {
+        for &column in &copied {
             match (runs.last_mut(), column) {
                 (Some(Run::Root { first, count }), Some(column)) if column == *first + *count => *count += 1,
                 (Some(Run::Held { count }), None) => *count += 1,
@@ -25,13 +28,19 @@ impl Layout {
                 (_, None) => runs.push(Run::Held { count: 1 }),
             }
         }
-        Self(runs)
+        Self { copied, runs, root_width }
+    }
+
+    /// The columns that copy these of the root.
+    pub fn copies_of(&self, root_columns: &ColumnSet) -> ColumnSet {
+        let copies = self.copied.iter().enumerate();
+        copies.filter(|(_, root)| root.is_some_and(|root| root_columns.contains(root))).map(|(at, _)| at).collect()
     }
 
     pub fn assemble(&self, held: &Row, root: &Row, out: &mut RowBuilder) -> Row {
         let mut held = held.cells();
         let (mut root_cells, mut next_column) = (root.cells(), 0);
-        for run in &self.0 {
+        for run in &self.runs {
             match *run {
                 Run::Held { count } => out.sequence(take(&mut held, count)),
                 Run::Root { first, count } => {
@@ -39,8 +48,12 @@ impl Layout {
                         (root_cells, next_column) = (root.cells(), 0);
                     }
                     take(&mut root_cells, first - next_column);
-                    out.sequence(take(&mut root_cells, count));
                     next_column = first + count;
+                    out.sequence(if next_column == self.root_width {
+                        root_cells.rest()
+                    } else {
+                        take(&mut root_cells, count)
+                    });
                 }
             }
         }
@@ -50,7 +63,7 @@ impl Layout {
     /// The part of a whole row that is held.
     pub fn strip(&self, whole: &Row, out: &mut RowBuilder) -> Row {
         let mut cells = whole.cells();
-        for run in &self.0 {
+        for run in &self.runs {
             match *run {
                 Run::Held { count } => out.sequence(take(&mut cells, count)),
                 Run::Root { count, .. } => _ = take(&mut cells, count),

@@ -1,8 +1,8 @@
 //! One table's heads and rows: a hash map of what is new or hot, over the disk.
 
 use afterimage_model::{Key, RelationId, Row};
-use hashbrown::HashMap;
-use hashbrown::hash_map::EntryRef;
+use hashbrown::DefaultHashBuilder;
+use indexmap::IndexMap;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rayon::slice::ParallelSliceMut;
@@ -11,10 +11,13 @@ use crate::disk::{Content, Disk, Put, Space};
 use crate::error::{JoinError, Result};
 use crate::head::Head;
 
+/// Slots lie in the order in which their keys came, so a resend in that order reads memory from front to back.
+type Slots = IndexMap<Key, Slot, DefaultHashBuilder>;
+
 pub(crate) struct Rows {
     disk: Disk,
     id: u32,
-    slots: HashMap<Key, Slot>,
+    slots: Slots,
     /// Every key on the disk has a slot, so a key without one is unknown.
     all_in_memory: bool,
     /// What [`Rows::peek`] read on other threads, on its way into `slots`.
@@ -34,13 +37,15 @@ pub(crate) struct Slot {
 
 /// What the allocator and the reference counts add to a row.
 const ROW_OVERHEAD: usize = 48;
+/// An entry, its hash and its place in the index.
+const SLOT_BYTES: usize = size_of::<(Key, Slot)>() + 24;
 
 impl Rows {
     pub fn open(disk: &Disk, id: RelationId) -> Result<Self> {
         Ok(Self {
             disk: disk.clone(),
             id: id.0,
-            slots: HashMap::new(),
+            slots: Slots::default(),
             all_in_memory: disk.is_empty(Space(Content::Heads, id.0))?,
             fetched: Mutex::default(),
             row_bytes: 0,
@@ -97,10 +102,7 @@ impl Rows {
     }
 
     pub fn set_head(&mut self, key: &[u8], head: Head) {
-        let slot = match self.slots.entry_ref(key) {
-            EntryRef::Occupied(slot) => slot.into_mut(),
-            EntryRef::Vacant(slot) => slot.insert_with_key(key.into(), Slot::saved(head)),
-        };
+        let slot = self.slots.entry(key.into()).or_insert(Slot::saved(head));
         slot.head = head;
         if !std::mem::replace(&mut slot.head_unsaved, true) {
             self.unsaved_bytes += size_of::<Head>();
@@ -140,7 +142,7 @@ impl Rows {
     /// The slots that differ from the disk, in key order.
     pub fn unsaved(&self) -> Unsaved<'_> {
         let mut slots: Vec<_> = self.slots.iter().filter(|(_, slot)| slot.head_unsaved).collect();
-        slots.par_sort_unstable_by_key(|(key, _)| *key);
+        slots.par_sort_by_key(|(key, _)| *key);
         Unsaved { id: self.id, slots }
     }
 
@@ -159,16 +161,16 @@ impl Rows {
         self.take_slots();
     }
 
-    pub fn take_slots(&mut self) -> HashMap<Key, Slot> {
+    pub fn take_slots(&mut self) -> Slots {
         self.all_in_memory &= self.slots.is_empty();
         self.row_bytes = 0;
         std::mem::take(&mut self.slots)
     }
 
     pub fn memory_bytes(&self) -> usize {
-        // A map that grows holds its old table and a doubled one at once.
+        // A map that grows holds its old entries and their copies at once.
         let may_grow = self.slots.len() > self.slots.capacity() / 8 * 7;
-        self.slots.allocation_size() * if may_grow { 3 } else { 1 } + self.row_bytes
+        self.slots.capacity() * SLOT_BYTES * if may_grow { 2 } else { 1 } + self.row_bytes
     }
 
     pub fn unsaved_bytes(&self) -> usize {

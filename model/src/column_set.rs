@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::Row;
+use crate::{Row, cell};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ColumnSet(SmallVec<[u64; 2]>);
@@ -17,7 +17,21 @@ impl ColumnSet {
 
     /// The columns in which two rows of one schema differ.
     pub fn differing(before: &Row, after: &Row) -> Self {
-        before.cells().zip(after.cells()).enumerate().filter(|(_, (a, b))| a != b).map(|(index, _)| index).collect()
+        let (mut set, mut index) = (Self::default(), 0);
+        let (mut old, mut new) = (before.cells(), after.cells());
+        // Few cells differ, so the bytes are compared in bulk, and cells are only counted up to each difference.
+        while let Some(equal) = first_difference(old.rest(), new.rest()) {
+            let (mut cell_start, beyond) = (old.rest(), old.rest().len() - equal);
+            let skipped_from = cell_start.len();
+            while old.next().is_some() && old.rest().len() >= beyond {
+                (cell_start, index) = (old.rest(), index + 1);
+            }
+            new = cell::sequence(&new.rest()[skipped_from - cell_start.len()..]);
+            new.next();
+            set.insert(index);
+            index += 1;
+        }
+        set
     }
 
     #[inline]
@@ -65,5 +79,31 @@ impl FromIterator<usize> for ColumnSet {
         let mut set = Self::default();
         set.extend(indexes);
         set
+    }
+}
+
+fn first_difference(a: &[u8], b: &[u8]) -> Option<usize> {
+    let equal = 16 * a.as_chunks::<16>().0.iter().zip(b.as_chunks::<16>().0).take_while(|(a, b)| a == b).count();
+    a[equal..].iter().zip(&b[equal..]).position(|(a, b)| a != b).map(|at| equal + at)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::RowBuilder;
+
+    #[test]
+    fn differing_columns_are_found_wherever_they_lie() {
+        let long = [7; 200];
+        let cells = [None, Some(&b""[..]), Some(b"a"), Some(b"ab"), Some(&long[..]), Some(&long[1..])];
+        let row = |number: usize| {
+            let mut row = RowBuilder::default();
+            [1, 6, 36].into_iter().for_each(|place| row.cell(cells[number / place % 6]));
+            row.finish()
+        };
+        for (a, b) in (0..216 * 216).map(|pair| (row(pair / 216), row(pair % 216))) {
+            let expected: ColumnSet = (0..3).filter(|&at| a.cell(at) != b.cell(at)).collect();
+            assert_eq!(ColumnSet::differing(&a, &b), expected);
+        }
     }
 }

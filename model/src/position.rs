@@ -25,7 +25,9 @@ impl Gtid {
     /// Reads `uuid:number` or `uuid:tag:number`.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let colon = text.iter().rposition(|&byte| byte == b':')?;
-        let transaction = std::str::from_utf8(&text[colon + 1..]).ok()?.parse().ok()?;
+        let digits = Some(&text[colon + 1..]).filter(|digits| (1..20).contains(&digits.len()))?;
+        let transaction =
+            digits.iter().try_fold(0, |n, &digit| Some(n * 10 + u64::from(char::from(digit).to_digit(10)?)))?;
         Some(Self { origin: xxhash_rust::xxh3::xxh3_64(&text[..colon]), transaction })
     }
 }

@@ -35,6 +35,15 @@ pub enum Type {
     Map(Box<Type>),
 }
 
+const POWERS_OF_TEN: [i128; 39] = {
+    let (mut powers, mut at) = ([1; 39], 1);
+    while at < powers.len() {
+        powers[at] = powers[at - 1] * 10;
+        at += 1;
+    }
+    powers
+};
+
 /// A column of a table, or a field of a struct.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Column {
@@ -102,6 +111,7 @@ impl Type {
     }
 
     /// The least and greatest integer that a cell of this type may hold, if it is held as one.
+    #[inline]
     pub fn integer_range(&self) -> Option<(i128, i128)> {
         Some(match self {
             Type::Boolean => (0, 1),
@@ -110,7 +120,7 @@ impl Type {
             Type::BigInt => (i64::MIN.into(), i64::MAX.into()),
             Type::BigIntUnsigned => (0, u64::MAX.into()),
             Type::Decimal { precision, .. } => {
-                let greatest = 10_i128.pow((*precision).into()) - 1;
+                let greatest = POWERS_OF_TEN[usize::from(*precision)] - 1;
                 (-greatest, greatest)
             }
             Type::Date => (crate::time::FIRST_DAY.into(), crate::time::LAST_DAY.into()),

@@ -9,17 +9,17 @@ use std::sync::Arc;
 use afterimage_model::{ColumnSet, Edit, Key, Probe, Record, Schema, key};
 use afterimage_sql::{DecimalHandling, SourceSpec};
 
-use self::envelope::Envelope;
+use self::envelope::{Envelope, EnvelopeReader, Member};
 use self::update::Update;
 use crate::decoder::{Decoder, Event, Message, Provenance};
-use crate::json::{Dialect, ImageReader, SchemaCache, Style, key_of_message, unescape, unquoted};
+use crate::json::{Dialect, ImageReader, Style, key_of_message, unescape, unquoted};
 
 const MONGO: Style = Style { dialect: Dialect::Mongo, base64_decimals: false };
 
 #[derive(Clone)]
 pub(crate) struct DebeziumJson {
     image: ImageReader,
-    schemas: SchemaCache,
+    envelopes: EnvelopeReader,
     mysql: Style,
     /// A MongoDB document, taken out of its string.
     document: Vec<u8>,
@@ -36,7 +36,7 @@ impl DebeziumJson {
     pub fn new(schema: Arc<Schema>, spec: &SourceSpec) -> Self {
         let mysql = Style { dialect: Dialect::MySql, base64_decimals: spec.decimals != Some(DecimalHandling::String) };
         let image = ImageReader::new(schema, &[], spec.ignored.clone(), ColumnSet::default(), &format!("{mysql:?}"));
-        Self { image, schemas: SchemaCache::default(), mysql, document: Vec::new() }
+        Self { image, envelopes: EnvelopeReader::default(), mysql, document: Vec::new() }
     }
 
     fn style(&self, envelope: &Envelope<'_>) -> Style {
@@ -51,7 +51,7 @@ impl DebeziumJson {
     fn key_in(&mut self, raw: &[u8], envelope: &Envelope<'_>) -> Result<Key, String> {
         let (style, object) = (self.style(envelope), object_in(raw, &mut self.document)?);
         self.image.walk(object)?;
-        self.image.key(object, self.schemas.hints(envelope.has_row_schema()).0, style)
+        self.image.key(object, self.envelopes.schemas.hints(envelope.has_row_schema()).0, style)
     }
 
     /// The key of an event that need not have `after`. Old MongoDB connectors give it only as the message's.
@@ -62,14 +62,16 @@ impl DebeziumJson {
         {
             return Ok(key);
         }
-        let mut objects = [envelope.before, envelope.filter, envelope.after, envelope.patch].into_iter().flatten();
+        let mut objects = [Member::Before, Member::Filter, Member::After, Member::Patch]
+            .into_iter()
+            .filter_map(|member| envelope.get(member));
         let found = objects.find_map(|raw| self.key_in(raw, envelope).ok());
         found.map_or_else(|| self.key_of_message(message, style), Ok)
     }
 
     fn image(&mut self, raw: &[u8], envelope: &Envelope<'_>, held: Option<&dyn Probe>) -> Result<(Key, Edit), String> {
         let (style, object) = (self.style(envelope), object_in(raw, &mut self.document)?);
-        let hints = self.schemas.hints(envelope.has_row_schema());
+        let hints = self.envelopes.schemas.hints(envelope.has_row_schema());
         let image = match held.and_then(|held| self.image.read_held(object, hints, style, held)) {
             Some(image) => image,
             None => {
@@ -77,7 +79,7 @@ impl DebeziumJson {
                 self.image.read_walked(object, hints, style, None, held)?
             }
         };
-        Ok(image.into_edit(envelope.op == b"c"))
+        Ok(image.into_edit(envelope.op() == b"c"))
     }
 
     fn edits(
@@ -87,16 +89,16 @@ impl DebeziumJson {
         held: Option<&dyn Probe>,
     ) -> Result<Edits, String> {
         let mut update = None;
-        let mut whole = envelope.after;
-        if envelope.op == b"u" {
-            if let Some(description) = envelope.update_description {
+        let mut whole = envelope.get(Member::After);
+        if envelope.op() == b"u" {
+            if let Some(description) = envelope.get(Member::UpdateDescription) {
                 update = Some(Update::from_description(description)?);
-            } else if let Some(patch) = envelope.patch {
+            } else if let Some(patch) = envelope.get(Member::Patch) {
                 update = Update::from_oplog(object_in(patch, &mut self.document)?)?;
                 whole = update.is_none().then_some(patch).or(whole);
             }
         }
-        let (key, edit) = match (envelope.op, update, whole) {
+        let (key, edit) = match (envelope.op(), update, whole) {
             (b"d", ..) => (self.key_of(envelope, message)?, Edit::Delete),
             (_, Some(update), looked_up) => {
                 let looked_up =
@@ -119,7 +121,7 @@ impl DebeziumJson {
 
     /// The key before an update, unless that is plainly the one of the image just read from `after`.
     fn key_before(&mut self, envelope: &Envelope<'_>, after: &[u8]) -> Option<Key> {
-        let before = envelope.before.filter(|_| envelope.op == b"u" && !envelope.is_mongo())?;
+        let before = envelope.get(Member::Before).filter(|_| envelope.op() == b"u" && !envelope.is_mongo())?;
         let through_key = after.get(..=self.image.key_end())?;
         (!before.starts_with(through_key)).then(|| self.key_in(before, envelope).ok())?
     }
@@ -132,7 +134,7 @@ impl Decoder for DebeziumJson {
         held: Option<&dyn Probe>,
         emit: &mut dyn FnMut(Event),
     ) -> Result<(), String> {
-        let Some(envelope) = Envelope::parse(message.value, &mut self.schemas, &self.image.schema.columns)? else {
+        let Some(envelope) = self.envelopes.read(message.value, &self.image.schema.columns)? else {
             // A dump of values alone prints a tombstone as null, right after the delete that it belongs to.
             if message.key.is_some() {
                 let (key, edit) = (self.key_of_message(message, self.mysql)?, Edit::Tombstone);
@@ -142,7 +144,7 @@ impl Decoder for DebeziumJson {
             return Ok(());
         };
         let (time, position) = (envelope.time().unwrap_or(message.time), envelope.position());
-        if envelope.op == b"t" {
+        if envelope.op() == b"t" {
             emit(Event::Truncate { time, position });
             return Ok(());
         }
@@ -160,7 +162,7 @@ impl Decoder for DebeziumJson {
     }
 
     fn key(&mut self, message: Message<'_>) -> Option<Key> {
-        match Envelope::parse(message.value, &mut self.schemas, &self.image.schema.columns) {
+        match self.envelopes.read(message.value, &self.image.schema.columns) {
             Ok(Some(envelope)) => self.key_of(&envelope, message),
             _ => self.key_of_message(message, self.mysql),
         }

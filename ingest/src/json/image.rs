@@ -247,7 +247,7 @@ impl ImageReader {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn read_column(
     raw: &[u8],
     column: &Column,

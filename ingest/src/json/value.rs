@@ -32,9 +32,35 @@ enum Problem {
 }
 
 /// Appends the cell, or says why the value does not fit.
-#[inline]
+#[inline(always)]
 pub(crate) fn read_value(raw: &[u8], ty: &Type, hint: &Hint, style: Style, out: &mut RowBuilder) -> Result<(), String> {
+    if matches!(hint, Hint::None | Hint::Plain) && fit_usual(raw, ty, style, out).is_some() {
+        return Ok(());
+    }
     fit(raw, ty, hint, style, out).map_err(|problem| explain(problem, raw, ty, hint, style))
+}
+
+/// The commonest spellings, inlined into the loop over a row's columns. [`fit`] gives the same cells.
+#[inline(always)]
+fn fit_usual(raw: &[u8], ty: &Type, style: Style, out: &mut RowBuilder) -> Option<()> {
+    match (ty, raw[0]) {
+        (_, b'n') => out.null(),
+        (Type::String, b'"') => out.bytes(unquoted(raw).filter(|text| is_plain_ascii(text))?),
+        (Type::Boolean, b't' | b'f') => out.integer((raw[0] == b't').into()),
+        (Type::SmallInt | Type::Int | Type::BigInt | Type::Timestamp { .. }, b'0'..=b'9') => {
+            scalar::number(Number::parse(raw)?, ty, out).ok()?;
+        }
+        (Type::Decimal { .. }, b'"') if !style.base64_decimals => {
+            scalar::number(Number::parse(unquoted(raw)?)?, ty, out).ok()?;
+        }
+        _ => return None,
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn is_plain_ascii(text: &[u8]) -> bool {
+    !text.iter().fold(false, |special, &byte| special | (byte == b'\\') | !byte.is_ascii())
 }
 
 #[cold]
