@@ -4,3 +4,4 @@
 
 mod command;
 mod harness;
+mod model;

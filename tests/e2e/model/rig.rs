@@ -1,0 +1,70 @@
+//! Runs the engine in this process, with tiny budgets, and stops it in every way that it can stop.
+
+use afterimage_engine::{Budget, Engine, EngineError, Mode, Options, Step};
+use afterimage_history::Store;
+use afterimage_sql::Pipeline;
+use fastrand::Rng;
+use serde_json::Value;
+
+use crate::harness::Scratch;
+
+pub struct Rig {
+    pub scratch: Scratch,
+    random: Rng,
+}
+
+impl Rig {
+    pub fn new(random: Rng) -> Self {
+        Self { scratch: Scratch::new(""), random }
+    }
+
+    pub fn store(&self) -> Store {
+        Store::open(&self.scratch.path("data").to_string_lossy()).unwrap()
+    }
+
+    /// Budgets of a few rows put commits, slices, saves and evictions everywhere.
+    pub fn open(&mut self, pipeline: &str, store: &Store) -> Result<Engine, EngineError> {
+        let mut either = |small: usize, large: usize| if self.random.u8(..3) == 0 { large } else { self.random.usize(1..=small) };
+        let budget = Budget {
+            read: either(3_000, 1 << 20),
+            commit: either(8_000, 1 << 20),
+            state: either(40_000, 1 << 30),
+            slice_rows: either(4, 1_000),
+            ..Budget::within(1 << 27)
+        };
+        let pipeline = Pipeline::parse(pipeline, &self.scratch.path(""), &|_| None)?;
+        Engine::open(pipeline, store, &Options { state: self.scratch.path("state"), mode: Mode::Once, budget })
+    }
+
+    /// Runs the pipeline to its end, through crashes, stops and lost state.
+    pub fn run_with_upsets(&mut self, pipeline: &str) {
+        loop {
+            if self.random.u8(..5) == 0 {
+                _ = std::fs::remove_dir_all(self.scratch.path("state"));
+            }
+            let mut engine = self.open(pipeline, &self.store()).unwrap();
+            let steps = if self.random.bool() { usize::MAX } else { self.random.usize(..12) };
+            let has_ended = (0..steps).any(|_| engine.step().unwrap() == Step::Ended);
+            if self.random.bool() {
+                let stopped: Vec<_> = engine.close().unwrap().into_iter().filter_map(|table| table.status.error).collect();
+                assert_eq!(stopped, [""; 0]);
+            }
+            if has_ended {
+                return;
+            }
+        }
+    }
+
+    /// The query's rows, in a fixed order.
+    #[track_caller]
+    pub fn rows(&self, query: &str) -> Vec<Value> {
+        let Value::Array(rows) = self.scratch.rows(query) else { unreachable!() };
+        sorted(rows)
+    }
+}
+
+pub fn sorted(rows: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    rows.sort_by_cached_key(Value::to_string);
+    rows
+}
