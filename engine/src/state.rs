@@ -82,6 +82,9 @@ pub(crate) fn recover(
             Ok(())
         })?;
     }
+    snapshot.rejects(&mut |rejects| {
+        Ok(rejects.iter().try_for_each(|stored| dataflow.load_reject(stored.relation, &stored.reject))?)
+    })?;
     dataflow.mark_recovered();
     Ok(())
 }

@@ -36,7 +36,8 @@ impl Table {
     }
 
     fn records(&mut self, key: Option<&str>, value: Option<&[u8]>) -> Result<Vec<Record>, String> {
-        let (mut records, message) = (Vec::new(), Message { key: key.map(str::as_bytes), value, time: 7, partition: None });
+        let (mut records, message) =
+            (Vec::new(), Message { key: key.map(str::as_bytes), value, time: 7, partition: None });
         self.decoder.decode(message, Some(&self.hashes), &mut |event| {
             if let Event::Change { record, .. } = event {
                 records.push(record);
@@ -51,7 +52,9 @@ impl Table {
 
     /// The row, or `None` where its hash was held. Its hash is held from then on.
     fn image(&mut self, value: &str) -> Result<Option<Row>, String> {
-        let Record { key, edit: Edit::Image { hash, row, .. }, .. } = self.records(None, Some(value.as_bytes()))?.remove(0) else {
+        let Record { key, edit: Edit::Image { hash, row, .. }, .. } =
+            self.records(None, Some(value.as_bytes()))?.remove(0)
+        else {
             panic!("{value} is no image")
         };
         self.hashes.0.extend(hash.map(|hash| (key, hash)));
@@ -125,7 +128,10 @@ fn a_value_fits_without_loss_or_not_at_all() {
 fn mysql_without_a_schema_is_read_by_the_declared_types() {
     assert_eq!(cell("DECIMAL(12,2)", DEBEZIUM, mysql, "\"/h3A\"").unwrap(), "-1234.56");
     assert!(cell("DECIMAL(12,2)", DEBEZIUM, mysql, "\"12.50\"").unwrap_err().contains("DECIMAL_HANDLING"));
-    assert_eq!(cell("DECIMAL(12,2)", &format!("{DEBEZIUM}, DECIMAL_HANDLING = 'string'"), mysql, "\"1234\"").unwrap(), "1234.00");
+    assert_eq!(
+        cell("DECIMAL(12,2)", &format!("{DEBEZIUM}, DECIMAL_HANDLING = 'string'"), mysql, "\"1234\"").unwrap(),
+        "1234.00"
+    );
     assert_eq!(cell("BIGINT UNSIGNED", DEBEZIUM, mysql, "-1").unwrap(), u64::MAX.to_string());
     assert_eq!(cell("JSON", DEBEZIUM, mysql, r#""{\"b\": 1, \"a\": 2}""#).unwrap(), r#"{"a":2,"b":1}"#);
 }
@@ -142,17 +148,31 @@ fn a_schema_decides_how_values_are_spelled() {
     let after = json!({"id": 1, "at": 1_000_000, "span": -3_020_399_000_000_i64, "price": "CVY=", "bits": "Awo="});
     let schema = json!({"fields": [{"field": "after", "fields": fields}]});
     let mut table = Table::new("id INT PRIMARY KEY, at TIMESTAMP, span STRING, price DOUBLE, bits INT", DEBEZIUM);
-    let row = table.image(&json!({"payload": {"op": "c", "after": after}, "schema": schema}).to_string()).unwrap().unwrap();
-    assert_eq!(table.json(&row), json!({"id": 1, "at": "1970-01-01T00:00:01Z", "span": "-838:59:59", "price": 2.39, "bits": 2563}));
+    let row =
+        table.image(&json!({"payload": {"op": "c", "after": after}, "schema": schema}).to_string()).unwrap().unwrap();
+    assert_eq!(
+        table.json(&row),
+        json!({"id": 1, "at": "1970-01-01T00:00:01Z", "span": "-838:59:59", "price": 2.39, "bits": 2563})
+    );
 }
 
 #[test]
 fn both_dialects_of_extended_json_give_one_value() {
     let alike = [
         ("TIMESTAMP", r#"{"$date": -1000}"#, r#"{"$date": {"$numberLong": "-1000"}}"#, "1969-12-31T23:59:59Z"),
-        ("BYTES", r#"{"$binary": "AP8=", "$type": "00"}"#, r#"{"$binary": {"base64": "AP8=", "subType": "00"}}"#, "00ff"),
+        (
+            "BYTES",
+            r#"{"$binary": "AP8=", "$type": "00"}"#,
+            r#"{"$binary": {"base64": "AP8=", "subType": "00"}}"#,
+            "00ff",
+        ),
         ("DOUBLE", "NaN", r#"{"$numberDouble": "NaN"}"#, "NaN"),
-        ("JSON", r#"[{"$numberLong": "7"}, {"$date": 0}]"#, r#"[7.0, {"$date": "1970-01-01T00:00:00Z"}]"#, r#"[7,{"$date":"1970-01-01T00:00:00Z"}]"#),
+        (
+            "JSON",
+            r#"[{"$numberLong": "7"}, {"$date": 0}]"#,
+            r#"[7.0, {"$date": "1970-01-01T00:00:00Z"}]"#,
+            r#"[7,{"$date":"1970-01-01T00:00:00Z"}]"#,
+        ),
     ];
     for (ty, strict, relaxed, expected) in alike {
         assert_eq!([strict, relaxed].map(|raw| cell(ty, DEBEZIUM, mongo, raw).unwrap()), [expected; 2]);
@@ -171,7 +191,8 @@ fn a_number_and_its_text_are_different_mongodb_keys() {
 
 #[test]
 fn a_held_hash_ends_only_records_that_change_nothing() {
-    let mut table = Table::new("id INT PRIMARY KEY, d JSON, n INT, seen INT", &format!("{JSON}, IGNORE_CHANGES = 'seen'"));
+    let mut table =
+        Table::new("id INT PRIMARY KEY, d JSON, n INT, seen INT", &format!("{JSON}, IGNORE_CHANGES = 'seen'"));
     let mut is_held = |value: &str| table.image(value).unwrap().is_none();
     assert!(!is_held(r#"{"id":1,"d":{"x":1},"n":5,"seen":1,"extra":"a"}"#));
     assert!(is_held(r#"{"id":1,"d":{"x":1},"n":5,"seen":22,"extra":{"b":[]}}"#));
@@ -210,7 +231,12 @@ fn an_update_of_the_key_deletes_the_old_one() {
     let mut table = Table::new("id INT PRIMARY KEY", DEBEZIUM);
     let mut edits = |before: i32, after: i32| {
         let event = json!({"before": {"id": before}, "after": {"id": after}, "op": "u"}).to_string();
-        table.records(None, Some(event.as_bytes())).unwrap().iter().map(|r| matches!(r.edit, Edit::Delete)).collect::<Vec<_>>()
+        table
+            .records(None, Some(event.as_bytes()))
+            .unwrap()
+            .iter()
+            .map(|r| matches!(r.edit, Edit::Delete))
+            .collect::<Vec<_>>()
     };
     assert_eq!([edits(1, 1), edits(12, 1), edits(1, 12)], [vec![false], vec![true, false], vec![true, false]]);
 }
@@ -230,8 +256,10 @@ fn a_plain_feed_takes_its_time_key_and_deletes_as_declared() {
 
 #[test]
 fn no_damage_to_a_message_panics() {
-    let columns = "_id STRING PRIMARY KEY, n DECIMAL(9,2), t TIMESTAMP, a ARRAY<STRUCT<x DOUBLE>>, m MAP<STRING, BYTES>, j JSON";
-    let document = r#"{"_id": "k\u00e9", "n": 1.5e1, "t": {"$date": 5}, "a": [{"x": -0.5}], "m": {"b": "AA=="}, "j": [[1e-3]]}"#;
+    let columns =
+        "_id STRING PRIMARY KEY, n DECIMAL(9,2), t TIMESTAMP, a ARRAY<STRUCT<x DOUBLE>>, m MAP<STRING, BYTES>, j JSON";
+    let document =
+        r#"{"_id": "k\u00e9", "n": 1.5e1, "t": {"$date": 5}, "a": [{"x": -0.5}], "m": {"b": "AA=="}, "j": [[1e-3]]}"#;
     let patch = json!({"op": "u", "filter": r#"{"_id": "k"}"#, "patch": r#"{"$v":2,"diff":{"sa":{"l":3,"s1":{"u":{"x":1}}},"sj":{"u4":0}}}"#});
     let seeds = [mongo(document), mysql(document), patch.to_string(), document.to_owned()];
     let mut tables = [DEBEZIUM, JSON].map(|format| Table::new(columns, format));

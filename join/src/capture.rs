@@ -113,6 +113,7 @@ impl Target for Capture<'_> {
         if let Some(snapshot) = &mut self.memory.snapshot {
             snapshot.purge = None;
         }
+        reject.key.as_ref().inspect(|key| _ = self.set_rejected(key, true));
         self.pending.reject(reject, self.status);
     }
 
@@ -171,11 +172,36 @@ impl Capture<'_> {
             _ if awaited => _ = self.memory.awaiting_tombstone.remove(&key[..]),
             _ => {}
         }
-        let mut kept = self.name_key(&key, head);
+        let kept = self.name_key(&key, head);
         if is_repeat {
             return Ok(Outcome::Taken);
         }
+        let overtaken = kept.rejected.then(|| key.clone());
+        let outcome = self.edit(key, edit, kept, time, position)?;
+        if let Some(key) = overtaken.filter(|_| outcome == Outcome::Taken) {
+            self.set_rejected(&key, false)?;
+            self.pending.reject(Reject::overtaken(key), self.status);
+        }
+        Ok(outcome)
+    }
 
+    pub fn set_rejected(&mut self, key: &[u8], rejected: bool) -> Result<()> {
+        if key.len() <= MAX_KEY_BYTES {
+            let head = self.rows.head(key)?;
+            self.rows.set_head(key, Head { rejected, ..head });
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn edit(
+        &mut self,
+        key: Key,
+        edit: Edit,
+        mut kept: Head,
+        time: Micros,
+        position: Option<Position>,
+    ) -> Result<Outcome> {
         let (hash, before, after) = match edit {
             Edit::Image { hash, created, .. } if kept.has_hash(hash) => {
                 // An insert onto a live row means that a truncate is still on its way, and must spare this row.

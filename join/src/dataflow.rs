@@ -88,7 +88,7 @@ impl Pending {
     }
 
     pub fn reject(&mut self, reject: Reject, status: &mut Status) {
-        status.rejected += 1;
+        status.rejected += u64::from(!reject.is_note());
         self.bytes += reject.record.len() + CHANGE_BYTES;
         self.rejects.push(reject);
     }
@@ -174,6 +174,15 @@ impl Dataflow {
         }
         self.indexes.update(table, &deltas);
         Ok(())
+    }
+
+    /// Tells of a reject that history has, after its table's rows and in the order of the rejects.
+    pub fn load_reject(&mut self, relation: RelationId, reject: &Reject) -> Result<()> {
+        let table = self.tables.iter().position(|table| table.relation.id == relation);
+        match (table.and_then(|table| self.capture(table)), &reject.key) {
+            (Some(mut capture), Some(key)) => capture.set_rejected(key, !reject.is_note()),
+            _ => Ok(()),
+        }
     }
 
     /// Tells that the state was not saved at the newest commit, and so lacks what history does not hold.

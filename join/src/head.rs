@@ -10,6 +10,8 @@ pub(crate) struct Head {
     pub live: bool,
     /// A derived row that is held with the columns that it copies from its root: see [`crate::layout`].
     pub whole: bool,
+    /// The key's last record was set aside.
+    pub rejected: bool,
     /// The latest snapshot or truncate that a record for this key has followed.
     pub epoch: u32,
     pub time: Micros,
@@ -24,6 +26,7 @@ impl Head {
         hash: NO_HASH,
         live: false,
         whole: false,
+        rejected: false,
         epoch: 0,
         time: Micros::MIN,
         source_time: Micros::MIN,
@@ -39,7 +42,7 @@ impl Head {
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
-        out.push(u8::from(self.live) | u8::from(self.whole) << 1);
+        out.push(u8::from(self.live) | u8::from(self.whole) << 1 | u8::from(self.rejected) << 2);
         // A derived row has nothing more to keep.
         if self.time != Micros::MIN {
             let words = [self.hash[0], self.hash[1], self.epoch.into(), self.time as u64, self.source_time as u64];
@@ -50,7 +53,7 @@ impl Head {
 
     pub fn read(bytes: &[u8]) -> Head {
         let Some((flags, rest)) = bytes.split_first() else { return Head::UNKNOWN };
-        let flagged = Head { live: flags & 1 != 0, whole: flags & 2 != 0, ..Head::UNKNOWN };
+        let flagged = Head { live: flags & 1 != 0, whole: flags & 2 != 0, rejected: flags & 4 != 0, ..Head::UNKNOWN };
         let Some((words, position)) = rest.split_first_chunk::<40>() else { return flagged };
         let word = |at: usize| u64::from_le_bytes(words.as_chunks().0[at]);
         Head {

@@ -1,5 +1,7 @@
 //! One table's heads and rows: a hash map of what is new or hot, over the disk.
 
+use std::cell::Cell;
+
 use afterimage_model::{Key, RelationId, Row};
 use hashbrown::DefaultHashBuilder;
 use indexmap::IndexMap;
@@ -53,9 +55,22 @@ impl Rows {
         })
     }
 
+    /// Tries the slot after the last one found first: in a resend or a pass in key order, that is mostly it.
+    #[inline]
+    fn slot(&self, key: &[u8]) -> Option<&Slot> {
+        thread_local!(static NEXT: Cell<usize> = const { Cell::new(0) });
+        let guess = NEXT.get();
+        let (at, slot) = match self.slots.get_index(guess) {
+            Some((found, slot)) if found.as_slice() == key => (guess, slot),
+            _ => self.slots.get_full(key).map(|(at, _, slot)| (at, slot))?,
+        };
+        NEXT.set(at + 1);
+        Some(slot)
+    }
+
     /// The head of a live key, and its row.
     pub fn get(&self, key: &[u8]) -> Result<Option<(Head, Row)>> {
-        let (head, row) = match self.slots.get(key) {
+        let (head, row) = match self.slot(key) {
             Some(slot) => (slot.head, slot.row.clone()),
             None => (self.read_head(key)?, None),
         };
@@ -68,7 +83,7 @@ impl Rows {
     /// Whether the key has this hash. What the disk had to give is kept for [`Rows::head`], with the row if the
     /// hash differs: that spreads the disk's reads over the decoding threads. Their errors surface there too.
     pub fn peek(&self, key: &[u8], hash: Option<u128>) -> bool {
-        let slot = self.slots.get(key);
+        let slot = self.slot(key);
         if let Some(slot) = slot {
             let matches = slot.head.has_hash(hash);
             if matches || slot.row.is_some() || !slot.head.live {
@@ -88,7 +103,7 @@ impl Rows {
         if !self.fetched.get_mut().is_empty() {
             self.take_fetched();
         }
-        self.slots.get(key).map_or_else(|| self.read_head(key), |slot| Ok(slot.head))
+        self.slot(key).map_or_else(|| self.read_head(key), |slot| Ok(slot.head))
     }
 
     fn take_fetched(&mut self) {

@@ -62,3 +62,15 @@ pub struct Reject {
     /// The key of its row, where that could be read.
     pub key: Option<Key>,
 }
+
+impl Reject {
+    /// No record, but a note among the rejects: a later record has come for this key, so the ones set aside
+    /// before it are out of date. That record may have changed nothing, and so left no other trace.
+    pub fn overtaken(key: Key) -> Self {
+        Self { key: Some(key), ..Self::default() }
+    }
+
+    pub fn is_note(&self) -> bool {
+        self.reason.is_empty()
+    }
+}

@@ -1,28 +1,45 @@
-//! Finds where a long string or a container ends, 64 bytes at a time, with the widest SIMD that the CPU has.
+//! Skips strings and containers, and undoes escaped quotes, 64 bytes at a time, with the widest SIMD that the CPU has.
 
 /// Turns a block into one bit a byte.
 trait Lanes {
     /// The bytes that equal `byte` once the bits of `fold` are set in them.
     fn matching(block: &[u8; 64], fold: u8, byte: u8) -> u64;
+
+    /// The bytes at these places.
+    #[inline(always)]
+    fn pick(bytes: &[u8; 8], places: &[u8; 8]) -> [u8; 8] {
+        places.map(|place| bytes[usize::from(place & 7)])
+    }
 }
+
+/// For each byte, the places of its clear bits.
+static CLEAR_BITS: [[u8; 8]; 256] = {
+    let (mut table, mut byte) = ([[0; 8]; 256], 0);
+    while byte < 256 {
+        let (mut clear, mut count) = (!(byte as u8), 0);
+        while clear != 0 {
+            table[byte][count] = clear.trailing_zeros() as u8;
+            (clear, count) = (clear & (clear - 1), count + 1);
+        }
+        byte += 1;
+    }
+    table
+};
 
 /// The index after the closing quote of the string whose content starts at `start`.
 pub(super) fn string_end(bytes: &[u8], start: usize) -> Option<usize> {
-    dispatch!(find_string_end(bytes, start))
+    dispatch!(find_string_end(bytes: &[u8], start: usize) -> Option<usize>)
 }
 
 /// The index after the bracket that closes the one at `start`.
 pub(super) fn container_end(bytes: &[u8], start: usize) -> Option<usize> {
-    dispatch!(find_container_end(bytes, start))
+    dispatch!(find_container_end(bytes: &[u8], start: usize) -> Option<usize>)
 }
 
-/// The backslashes among the 64 bytes at `at` that start an escape, given that the first byte is not escaped.
-#[inline]
-pub(super) fn escapes(bytes: &[u8], at: usize) -> u64 {
-    with_block(bytes, at, |block| {
-        let backslashes = Baseline::matching(block, 0, b'\\');
-        backslashes & !escaped(backslashes, &mut 0)
-    })
+/// Copies `escaped` without the backslashes of `\"` and `\\`, up to any other escape or to its end. Gives how many
+/// bytes it has read and written. `out` must be 64 bytes longer than `escaped`.
+pub(super) fn copy_unquoting(escaped: &[u8], out: &mut [u8]) -> (usize, usize) {
+    dispatch!(drop_backslashes(escaped: &[u8], out: &mut [u8]) -> (usize, usize))
 }
 
 /// The index of the first quote or backslash among the 16 bytes at `at`.
@@ -87,6 +104,36 @@ fn find_container_end<L: Lanes>(bytes: &[u8], start: usize) -> Option<usize> {
 }
 
 #[inline(always)]
+fn drop_backslashes<L: Lanes>(text: &[u8], out: &mut [u8]) -> (usize, usize) {
+    let (mut carry, mut written) = (0, 0);
+    for at in (0..text.len()).step_by(64) {
+        let others = with_block(
+            text,
+            at,
+            #[inline(always)]
+            |block| {
+                let backslashes = L::matching(block, 0, b'\\');
+                let escaped = escaped(backslashes, &mut carry);
+                let others = escaped & !(backslashes | L::matching(block, 0, b'"'));
+                let beyond = u64::MAX.unbounded_shl(others.trailing_zeros().min((text.len() - at).min(64) as u32));
+                let dropped = (backslashes & !escaped) | beyond;
+                let (out, mut kept) = (&mut out[written..written + 64], 0);
+                for (eight, dropped) in block.as_chunks().0.iter().zip(dropped.to_le_bytes()) {
+                    out[kept..kept + 8].copy_from_slice(&L::pick(eight, &CLEAR_BITS[usize::from(dropped)]));
+                    kept += dropped.count_zeros() as usize;
+                }
+                written += kept;
+                others
+            },
+        );
+        if others != 0 {
+            return (at + others.trailing_zeros() as usize - 1, written);
+        }
+    }
+    (text.len() - carry as usize, written)
+}
+
+#[inline(always)]
 fn with_block<T>(bytes: &[u8], at: usize, read: impl FnOnce(&[u8; 64]) -> T) -> T {
     let mut padded;
     read(match bytes[at..].first_chunk() {
@@ -144,22 +191,22 @@ use Portable as Baseline;
 use x86::Sse2 as Baseline;
 
 macro_rules! dispatch {
-    ($find:ident($bytes:ident, $start:ident)) => {{
+    ($work:ident($($argument:ident: $type:ty),*) -> $result:ty) => {{
         #[cfg(target_arch = "x86_64")]
         {
             #[target_feature(enable = "avx2,bmi1,popcnt")]
-            fn wide(bytes: &[u8], start: usize) -> Option<usize> {
-                $find::<x86::Avx2>(bytes, start)
+            fn wide($($argument: $type),*) -> $result {
+                $work::<x86::Avx2>($($argument),*)
             }
             if is_x86_feature_detected!("avx2")
                 && is_x86_feature_detected!("bmi1")
                 && is_x86_feature_detected!("popcnt")
             {
                 // SAFETY: the CPU has just been found to have these features.
-                return unsafe { wide($bytes, $start) };
+                return unsafe { wide($($argument),*) };
             }
         }
-        $find::<Baseline>($bytes, $start)
+        $work::<Baseline>($($argument),*)
     }};
 }
 use dispatch;
@@ -203,6 +250,14 @@ mod x86 {
             }
             mask
         }
+
+        #[inline(always)]
+        fn pick(bytes: &[u8; 8], places: &[u8; 8]) -> [u8; 8] {
+            let [bytes, places] = [bytes, places].map(|eight| i64::from_le_bytes(*eight));
+            // SAFETY: `dispatch` has checked for AVX2, which includes this shuffle.
+            unsafe { _mm_cvtsi128_si64(_mm_shuffle_epi8(_mm_cvtsi64_si128(bytes), _mm_cvtsi64_si128(places))) }
+                .to_le_bytes()
+        }
     }
 }
 
@@ -241,6 +296,10 @@ mod tests {
             assert_eq!(ends, [plain_end(&string); 3]);
             let ends = [container_end(&container, 0), find_container_end::<Portable>(&container, 0)];
             assert_eq!(ends, [plain_end(&container); 2]);
+            let (mut wide, mut narrow) = ([0; 400], [0; 400]);
+            let (read, written) = copy_unquoting(&tail, &mut wide);
+            assert_eq!(drop_backslashes::<Portable>(&tail, &mut narrow), (read, written));
+            assert_eq!(wide[..written], narrow[..written]);
         }
     }
 }

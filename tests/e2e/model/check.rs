@@ -57,7 +57,11 @@ fn tables(logs: &Logs, edited: bool) -> Vec<Table> {
 
 #[track_caller]
 fn expect(rig: &Rig, query: &str, rows: impl IntoIterator<Item = Row>) {
-    assert_eq!(json!(rig.rows(query)).to_string(), json!(sorted(rows.into_iter().map(Value::Array))).to_string(), "{query}");
+    assert_eq!(
+        json!(rig.rows(query)).to_string(),
+        json!(sorted(rows.into_iter().map(Value::Array))).to_string(),
+        "{query}"
+    );
 }
 
 pub fn present(rig: &Rig, logs: &Logs, edited: bool) {
@@ -78,21 +82,27 @@ pub fn past(rig: &Rig, logs: &Logs, edited: bool, random: &mut Rng) {
         let (name, first, second) = (table.name, some_time(), some_time());
         let past = format!("{name} FOR SYSTEM_TIME AS OF TIMESTAMP '{}'", instant(first));
         expect(rig, &format!("SELECT * FROM {past}"), as_of(&table.history, first));
-        let of_one_key = as_of(&table.history, first).into_iter().filter(|row| row[0] == 1).map(|row| vec![row[1].clone()]);
+        let of_one_key =
+            as_of(&table.history, first).into_iter().filter(|row| row[0] == 1).map(|row| vec![row[1].clone()]);
         expect(rig, &format!("SELECT {} FROM {past} WHERE {} = 1", table.columns[1], table.columns[0]), of_one_key);
 
         let key = table.columns[..table.key_columns].join(", ");
         let changes = table.history.values().flat_map(|versions| {
             let befores = [None].into_iter().chain(versions.iter().map(|(_, row)| row.as_ref()));
             let cells = versions.iter().zip(befores).flat_map(|((time, after), before)| {
-                cell_changes(&table, before, after.as_ref()).into_iter().map(|row| [row, vec![json!(instant(*time))]].concat())
+                cell_changes(&table, before, after.as_ref())
+                    .into_iter()
+                    .map(|row| [row, vec![json!(instant(*time))]].concat())
             });
             cells.collect_vec()
         });
         expect(rig, &format!("SELECT {key}, _op, _column, _old, _new, _at FROM changes('{name}')"), changes);
 
         let (from, to) = (first.min(second), first.max(second));
-        let net = table.history.values().flat_map(|versions| cell_changes(&table, version_at(versions, from), version_at(versions, to)));
+        let net = table
+            .history
+            .values()
+            .flat_map(|versions| cell_changes(&table, version_at(versions, from), version_at(versions, to)));
         let diff = format!("diff('{name}', TIMESTAMP '{}', TIMESTAMP '{}')", instant(from), instant(to));
         expect(rig, &format!("SELECT {key}, _op, _column, _old, _new FROM {diff}"), net);
     }
@@ -101,7 +111,10 @@ pub fn past(rig: &Rig, logs: &Logs, edited: bool, random: &mut Rng) {
 fn check_versions(rig: &Rig, Table { name, columns, history, .. }: &Table) {
     let rows = history.values().flat_map(|versions| {
         let ends = versions.iter().skip(1).map(|(time, _)| Some(instant(*time))).chain([None]);
-        versions.iter().zip(ends).filter_map(|((time, row), end)| Some([row.clone()?, vec![json!(instant(*time)), json!(end)]].concat()))
+        versions
+            .iter()
+            .zip(ends)
+            .filter_map(|((time, row), end)| Some([row.clone()?, vec![json!(instant(*time)), json!(end)]].concat()))
     });
     expect(rig, &format!("SELECT {}, _valid_from, _valid_to FROM versions('{name}')", columns.join(", ")), rows);
 }
@@ -109,8 +122,11 @@ fn check_versions(rig: &Rig, Table { name, columns, history, .. }: &Table) {
 /// The key, `_op`, `_column`, `_old` and `_new` of each cell that differs.
 fn cell_changes(table: &Table, before: Option<&Row>, after: Option<&Row>) -> Vec<Row> {
     let Some(either) = after.or(before) else { return Vec::new() };
-    let row = |op: &str, column: Option<&str>, old: Value, new: Value| [&either[..table.key_columns], &[json!(op), json!(column), old, new]].concat();
-    let text = |row: Option<&Row>, at: usize| json!(row.and_then(|row| row[at].as_i64()).map(|value| value.to_string()));
+    let row = |op: &str, column: Option<&str>, old: Value, new: Value| {
+        [&either[..table.key_columns], &[json!(op), json!(column), old, new]].concat()
+    };
+    let text =
+        |row: Option<&Row>, at: usize| json!(row.and_then(|row| row[at].as_i64()).map(|value| value.to_string()));
     let op = if before.is_some() { "update" } else { "insert" };
     let cells = (table.key_columns..table.columns.len()).filter(|&at| text(before, at) != text(after, at));
     let cells = cells.map(|at| row(op, Some(table.columns[at]), text(before, at), text(after, at)));

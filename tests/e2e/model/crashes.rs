@@ -24,7 +24,8 @@ struct Dying {
 
 impl Dying {
     fn write(&self, write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        let step = || if self.steps_left.fetch_sub(1, Ordering::SeqCst) > 0 { Ok(()) } else { Err(io::Error::other("crash")) };
+        let step =
+            || if self.steps_left.fetch_sub(1, Ordering::SeqCst) > 0 { Ok(()) } else { Err(io::Error::other("crash")) };
         step().and_then(|()| write()).and_then(|()| step())
     }
 }

@@ -47,7 +47,10 @@ pub type History = BTreeMap<String, Vec<(i64, Option<Row>)>>;
 impl Logs {
     pub fn new(mut random: Rng) -> Self {
         let logs = SOURCES.iter().map(|source| {
-            let rows: BTreeMap<_, _> = (0..random.usize(..4)).map(|_| source.random_row(&mut random)).map(|row| (source.key(&row), row)).collect();
+            let rows: BTreeMap<_, _> = (0..random.usize(..4))
+                .map(|_| source.random_row(&mut random))
+                .map(|row| (source.key(&row), row))
+                .collect();
             let changes = rows.into_values().map(|row| (START, FIRST_POSITION, Change::Snapshot(row))).collect();
             Log { source, changes, delivered: 0, earliest_repeat: 0 }
         });
@@ -107,7 +110,9 @@ impl Log {
     fn messages(&self, range: Range<usize>) -> String {
         let mut lines = String::new();
         for (time, position, change) in &self.changes[range] {
-            let object = |row: &Row, width| self.source.columns.iter().take(width).map(|&(name, _)| name).zip(row.clone()).collect::<Value>();
+            let object = |row: &Row, width| {
+                self.source.columns.iter().take(width).map(|&(name, _)| name).zip(row.clone()).collect::<Value>()
+            };
             let (whole, is_snapshot) = (|row| object(row, usize::MAX), matches!(change, Change::Snapshot(_)));
             let source = json!({"connector": "mysql", "ts_ms": time, "snapshot": is_snapshot.to_string(),
                 "server_id": u8::from(!is_snapshot), "file": "binlog.000001", "pos": position, "row": 0});

@@ -15,7 +15,11 @@ pub struct Source {
 }
 
 pub static SOURCES: [Source; 5] = [
-    Source { name: "products", columns: &[("id", 7), ("seller", 4), ("region", 2), ("price", 5), ("seen", 9)], key_columns: 1 },
+    Source {
+        name: "products",
+        columns: &[("id", 7), ("seller", 4), ("region", 2), ("price", 5), ("seen", 9)],
+        key_columns: 1,
+    },
     Source { name: "sellers", columns: &[("id", 3), ("country", 3), ("name", 4), ("seen", 9)], key_columns: 1 },
     Source { name: "countries", columns: &[("id", 2), ("label", 3), ("seen", 9)], key_columns: 1 },
     Source { name: "rates", columns: &[("country", 2), ("region", 2), ("rate", 3), ("seen", 9)], key_columns: 2 },
@@ -58,11 +62,14 @@ pub fn pipeline(edited: bool) -> String {
             names().take(*key_columns).join(", ")
         )
     });
-    sources.chain(derived(edited).iter().map(|table| format!("CREATE TABLE {} AS {};", table.name, table.sql))).join("\n")
+    sources
+        .chain(derived(edited).iter().map(|table| format!("CREATE TABLE {} AS {};", table.name, table.sql)))
+        .join("\n")
 }
 
 pub fn derived(edited: bool) -> Vec<Derived> {
-    let table = |name, columns, key_columns, sql: &str, rows| Derived { name, columns, key_columns, sql: sql.to_owned(), rows };
+    let table =
+        |name, columns, key_columns, sql: &str, rows| Derived { name, columns, key_columns, sql: sql.to_owned(), rows };
     let least_price = if edited { 2 } else { 1 };
     vec![
         table(
@@ -88,7 +95,9 @@ pub fn derived(edited: bool) -> Vec<Derived> {
                  FROM sellers s JOIN products p ON p.seller = s.id WHERE p.price >= {least_price}"
             ),
             Box::new(move |rows| {
-                let joined = inner(rows("products"), rows("sellers"), |r| equal(&r[1], &r[5]) && r[3].as_i64() >= Some(least_price));
+                let joined = inner(rows("products"), rows("sellers"), |r| {
+                    equal(&r[1], &r[5]) && r[3].as_i64() >= Some(least_price)
+                });
                 let total = |r: &Row| json!(r[3].as_i64().unwrap() + r[7].as_i64().unwrap_or(10));
                 joined.iter().map(|r| vec![r[0].clone(), r[7].clone(), r[2].clone(), total(r)]).collect()
             }),
@@ -100,7 +109,8 @@ pub fn derived(edited: bool) -> Vec<Derived> {
             "SELECT d.id, o.sku, d.total, o.stock FROM on_sale d
              LEFT JOIN (SELECT * FROM options WHERE stock > 0) o ON o.product = d.id",
             Box::new(|rows| {
-                let joined = left(rows("on_sale"), rows("options"), 4, |r| equal(&r[0], &r[4]) && r[6].as_i64() > Some(0));
+                let joined =
+                    left(rows("on_sale"), rows("options"), 4, |r| equal(&r[0], &r[4]) && r[6].as_i64() > Some(0));
                 select(joined, &[0, 5, 3, 6])
             }),
         ),
@@ -109,7 +119,9 @@ pub fn derived(edited: bool) -> Vec<Derived> {
             &["id", "other", "price"],
             2,
             "SELECT a.id, b.id AS other, b.price FROM on_sale a JOIN catalog b ON a.name = b.name AND a.id <> b.id",
-            Box::new(|rows| select(inner(rows("on_sale"), rows("catalog"), |r| equal(&r[1], &r[6]) && r[0] != r[4]), &[0, 4, 5])),
+            Box::new(|rows| {
+                select(inner(rows("on_sale"), rows("catalog"), |r| equal(&r[1], &r[6]) && r[0] != r[4]), &[0, 4, 5])
+            }),
         ),
     ]
 }

@@ -24,7 +24,8 @@ impl Rig {
 
     /// Budgets of a few rows put commits, slices, saves and evictions everywhere.
     pub fn open(&mut self, pipeline: &str, store: &Store) -> Result<Engine, EngineError> {
-        let mut either = |small: usize, large: usize| if self.random.u8(..3) == 0 { large } else { self.random.usize(1..=small) };
+        let mut either =
+            |small: usize, large: usize| if self.random.u8(..3) == 0 { large } else { self.random.usize(1..=small) };
         let budget = Budget {
             read: either(3_000, 1 << 20),
             commit: either(8_000, 1 << 20),
@@ -46,7 +47,8 @@ impl Rig {
             let steps = if self.random.bool() { usize::MAX } else { self.random.usize(..12) };
             let has_ended = (0..steps).any(|_| engine.step().unwrap() == Step::Ended);
             if self.random.bool() {
-                let stopped: Vec<_> = engine.close().unwrap().into_iter().filter_map(|table| table.status.error).collect();
+                let stopped: Vec<_> =
+                    engine.close().unwrap().into_iter().filter_map(|table| table.status.error).collect();
                 assert_eq!(stopped, [""; 0]);
             }
             if has_ended {
