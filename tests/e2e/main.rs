@@ -4,5 +4,10 @@
 
 mod cases;
 mod command;
+mod debezium_mysql;
 mod harness;
+mod kafka;
+mod kafka_capture;
 mod model;
+mod servers;
+mod topic;
