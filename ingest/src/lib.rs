@@ -13,6 +13,7 @@ mod infer;
 mod json;
 mod kafka;
 mod number;
+mod patch;
 mod plain_json;
 mod sample;
 mod scalar;

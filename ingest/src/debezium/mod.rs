@@ -1,7 +1,6 @@
 //! Debezium's change events in JSON, for MySQL and MongoDB, from 0.10 to 3.x.
 
 mod envelope;
-mod patch;
 mod update;
 
 use std::sync::Arc;
@@ -12,9 +11,7 @@ use afterimage_sql::{DecimalHandling, SourceSpec};
 use self::envelope::{Envelope, EnvelopeReader, Member};
 use self::update::Update;
 use crate::decoder::{Decoder, Event, Message, Provenance};
-use crate::json::{Dialect, ImageReader, Style, key_of_message, unescape, unquoted};
-
-const MONGO: Style = Style { dialect: Dialect::Mongo, base64_decimals: false };
+use crate::json::{Dialect, ImageReader, MONGO, Style, key_of_message, unescape, unquoted};
 
 #[derive(Clone)]
 pub(crate) struct DebeziumJson {

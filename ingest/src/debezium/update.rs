@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use afterimage_model::{Patch, RowBuilder, Schema, Type, cell};
 
-use super::patch::{Action, Step, apply};
-use super::{MONGO, object_in};
-use crate::json::{Hint, Malformed, integer, items, members, read_value, text, unquoted};
+use super::object_in;
+use crate::json::{Hint, MONGO, Malformed, integer, items, members, read_value, text, unquoted};
+use crate::patch::{Action, NOT_HELD, Step, apply};
 
 const MAX_PATH_DEPTH: usize = 128;
 
@@ -70,9 +70,7 @@ impl Update {
                 let cells = cell::sequence(row.as_bytes()).next().flatten().ok_or(Malformed)?;
                 Ok(afterimage_model::Row::from_bytes(cells))
             }
-            (None, None) => {
-                Err("it updates part of a row that is not held; load the table with a snapshot first".into())
-            }
+            (None, None) => Err(NOT_HELD.into()),
         })
     }
 

@@ -16,4 +16,4 @@ pub(crate) use image::{ImageReader, read_column};
 pub(crate) use message_key::key_of_message;
 pub(crate) use scan::{Cursor, Malformed, integer, items, members, unquoted};
 pub(crate) use strings::{text, unescape};
-pub(crate) use value::{Dialect, Style, read_value};
+pub(crate) use value::{Dialect, MONGO, Style, read_value};

@@ -25,6 +25,8 @@ pub(crate) struct Style {
     pub base64_decimals: bool,
 }
 
+pub(crate) const MONGO: Style = Style { dialect: Dialect::Mongo, base64_decimals: false };
+
 enum Problem {
     Misfit,
     /// The reason, from further in.

@@ -1,21 +1,24 @@
-//! Applies the steps of a partial update to a held row. The held value's type says what a path means.
+//! Applies the steps of a MongoDB update to a held row, whether they come from the server or through Debezium.
+//! The held value's type says what a path means.
 
 use std::collections::BTreeMap;
 
 use afterimage_model::{Cell, Column, Row, RowBuilder, Type, cell};
 
-use super::MONGO;
-use crate::json::{Hint, Json, read_value};
+use crate::json::{Hint, Json, MONGO, read_value};
+
+/// Why an update is refused when there is nothing to apply it to.
+pub(crate) const NOT_HELD: &str = "it updates part of a row that is not held; load the table with a snapshot first";
 
 /// MongoDB's own limit on the nulls that an update may add to an array.
 const MAX_PADDING: usize = 1_500_000;
 
-pub(super) struct Step {
+pub(crate) struct Step {
     pub path: Vec<String>,
     pub action: Action,
 }
 
-pub(super) enum Action {
+pub(crate) enum Action {
     /// To this raw extended JSON.
     Set(Vec<u8>),
     Remove,
@@ -26,7 +29,7 @@ pub(super) enum Action {
 /// A cell that can be changed.
 type Value = Option<Vec<u8>>;
 
-pub(super) fn apply(row: &Row, columns: &[Column], steps: &[Step]) -> Result<Row, String> {
+pub(crate) fn apply(row: &Row, columns: &[Column], steps: &[Step]) -> Result<Row, String> {
     let mut cells: Vec<Cell<'_>> = row.cells().collect();
     let mut changed = BTreeMap::<usize, Value>::new();
     for Step { path, action } in steps {
