@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use afterimage_model::{Cell, Column, Row, RowBuilder, Type, cell};
 
-use crate::json::{Hint, Json, MONGO, read_value};
+use crate::json::{Hint, Json, MONGO, read_value, rest_cell};
 
 /// Why an update is refused when there is nothing to apply it to.
 pub(crate) const NOT_HELD: &str = "it updates part of a row that is not held; load the table with a snapshot first";
@@ -29,16 +29,21 @@ pub(crate) enum Action {
 /// A cell that can be changed.
 type Value = Option<Vec<u8>>;
 
-pub(crate) fn apply(row: &Row, columns: &[Column], steps: &[Step]) -> Result<Row, String> {
+pub(crate) fn apply(row: &Row, columns: &[Column], rest: Option<usize>, steps: &[Step]) -> Result<Row, String> {
     let mut cells: Vec<Cell<'_>> = row.cells().collect();
     let mut changed = BTreeMap::<usize, Value>::new();
     for Step { path, action } in steps {
-        let Some((at, rest)) = path.split_first().and_then(|(name, rest)| Some((Column::find(columns, name)?, rest)))
-        else {
+        let declared = path.first().and_then(|name| Column::find(columns, name)).filter(|&at| rest != Some(at));
+        let Some((at, inside)) = declared.map(|at| (at, &path[1..])).or(rest.map(|at| (at, &path[..]))) else {
             continue;
         };
         let value = changed.entry(at).or_insert_with(|| cells[at].map(<[u8]>::to_vec));
-        edit(value, &columns[at].ty, rest, action).map_err(|reason| format!("{}: {reason}", path.join(".")))?;
+        edit(value, &columns[at].ty, inside, action).map_err(|reason| format!("{}: {reason}", path.join(".")))?;
+    }
+    if let Some(value) = rest.and_then(|at| changed.get_mut(&at))
+        && let Some(Ok(Json::Object(fields))) = value.as_deref().map(|text| Json::parse(text, false))
+    {
+        *value = rest_cell(fields);
     }
     changed.iter().for_each(|(&at, value)| cells[at] = value.as_deref());
     Ok(Row::from_bytes(&sequence(cells)))

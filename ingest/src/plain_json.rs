@@ -55,7 +55,8 @@ impl PlainJson {
                 ignored,
                 always,
                 &format!("{:?} {hints:?}", spec.decimals),
-            ),
+            )
+            .with_rest(spec.rest),
             schemas: SchemaCache::default(),
             hints: Hint::Fields(hints),
             decimals: spec.decimals,

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use afterimage_model::{ColumnSet, Micros, Schema, Type, time};
+use afterimage_model::{Column, ColumnSet, Micros, Schema, Type, time};
 
-use crate::columns::find_column;
+use crate::columns::{add_column, find_column};
 use crate::options::{Options, Setting};
 use crate::{Settings, SqlError};
 
@@ -17,6 +17,8 @@ pub struct SourceSpec {
     pub time_column: Option<TimeColumn>,
     /// A change to these alone is no change.
     pub ignored: ColumnSet,
+    /// The `JSON` column that takes the fields which no other column does.
+    pub rest: Option<usize>,
     /// Whether a finished snapshot deletes the rows that it did not bring.
     pub snapshot_deletes: bool,
     pub settings: Settings,
@@ -96,6 +98,7 @@ pub(crate) fn declare(
     let snapshot_deletes = options.flag("SNAPSHOT_DELETES")?.unwrap_or(true);
     let [actor, ignored, timestamp, timestamp_format] =
         ["ACTOR", "IGNORE_CHANGES", "TIMESTAMP", "TIMESTAMP_FORMAT"].map(|name| options.take(name));
+    let rest = options.take("REST");
 
     // A misspelled option explains a missing one, so it is reported first.
     options.finish()?;
@@ -108,11 +111,13 @@ pub(crate) fn declare(
         decimals,
         time_column: None,
         ignored: ColumnSet::default(),
+        rest: None,
         snapshot_deletes,
         settings: settings.clone(),
     };
 
-    let schema = columns(&spec)?;
+    let mut schema = columns(&spec)?;
+    spec.rest = rest.map(|option| rest_column(&option, &mut schema)).transpose()?;
     let column = |option: &Setting, name: &str| {
         find_column(&schema, name.trim().trim_matches(['`', '"'])).map_err(|error| error.at(option.at))
     };
@@ -140,6 +145,19 @@ pub(crate) fn declare(
         }
     };
     Ok(Declared { spec, schema, origin: description, actor })
+}
+
+/// A column list that lacks the column, as an inferred one does, gets it at its end.
+fn rest_column(option: &Setting, schema: &mut Schema) -> Result<usize, SqlError> {
+    let name = option.value.trim().trim_matches(['`', '"']);
+    match schema.find(name) {
+        Some(at) if schema.columns[at].ty == Type::Json && !schema.key.contains(&at) => Ok(at),
+        None if !name.is_empty() => {
+            add_column(&mut schema.columns, Column::new(name, Type::Json)).map_err(|error| error.at(option.at))?;
+            Ok(schema.columns.len() - 1)
+        }
+        _ => Err(option.error("name a JSON column that is not part of the key")),
+    }
 }
 
 /// The origin, and its description as it was written, which holds no variable's value.

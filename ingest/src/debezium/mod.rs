@@ -33,7 +33,7 @@ impl DebeziumJson {
     pub fn new(schema: Arc<Schema>, spec: &SourceSpec) -> Self {
         let mysql = Style { dialect: Dialect::MySql, base64_decimals: spec.decimals != Some(DecimalHandling::String) };
         let image = ImageReader::new(schema, &[], spec.ignored.clone(), ColumnSet::default(), &format!("{mysql:?}"));
-        Self { image, envelopes: EnvelopeReader::default(), mysql, document: Vec::new() }
+        Self { image: image.with_rest(spec.rest), envelopes: EnvelopeReader::default(), mysql, document: Vec::new() }
     }
 
     fn style(&self, envelope: &Envelope<'_>) -> Style {
@@ -100,7 +100,7 @@ impl DebeziumJson {
             (_, Some(update), looked_up) => {
                 let looked_up =
                     looked_up.map(|raw| object_in(raw, &mut self.document).map(<[u8]>::to_vec)).transpose()?;
-                let patch = update.into_patch(Arc::clone(&self.image.schema), looked_up);
+                let patch = update.into_patch(Arc::clone(&self.image.schema), self.image.rest, looked_up);
                 (self.key_of(envelope, message)?, Edit::Patch(patch))
             }
             (b"c" | b"r" | b"u", None, Some(raw)) => {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use afterimage_model::{Patch, RowBuilder, Schema, Type, cell};
+use afterimage_model::{Patch, Schema};
 
 use super::object_in;
-use crate::json::{Hint, MONGO, Malformed, integer, items, members, read_value, text, unquoted};
+use crate::json::{Hint, ImageReader, MONGO, Malformed, integer, items, members, text, unquoted};
 use crate::patch::{Action, NOT_HELD, Step, apply};
 
 const MAX_PATH_DEPTH: usize = 128;
@@ -61,14 +61,14 @@ impl Update {
     }
 
     /// `looked_up` is the document as it was some time later. It serves only where no row is held.
-    pub fn into_patch(self, schema: Arc<Schema>, looked_up: Option<Vec<u8>>) -> Patch {
+    pub fn into_patch(self, schema: Arc<Schema>, rest: Option<usize>, looked_up: Option<Vec<u8>>) -> Patch {
         Box::new(move |held| match (held, &looked_up) {
-            (Some(row), _) => apply(row, &schema.columns, &self.0),
+            (Some(row), _) => apply(row, &schema.columns, rest, &self.0),
             (None, Some(document)) => {
-                let mut row = RowBuilder::default();
-                read_value(document, &Type::Struct(schema.columns.clone()), &Hint::None, MONGO, &mut row)?;
-                let cells = cell::sequence(row.as_bytes()).next().flatten().ok_or(Malformed)?;
-                Ok(afterimage_model::Row::from_bytes(cells))
+                let (ignored, always) = Default::default();
+                let mut reader = ImageReader::new(Arc::clone(&schema), &[], ignored, always, "").with_rest(rest);
+                reader.walk(document)?;
+                Ok(reader.read_walked(document, (&Hint::None, 0), MONGO, None, None)?.row.ok_or(Malformed)?)
             }
             (None, None) => Err(NOT_HELD.into()),
         })

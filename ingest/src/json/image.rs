@@ -5,6 +5,7 @@
 //! and if the hash that comes of this guess is the held one, the bytes around the holes are those of an object
 //! that was walked and accepted, which proves the guess right. Otherwise the object is walked.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use afterimage_model::{Column, ColumnSet, Edit, Key, Probe, Row, RowBuilder, Sch
 use hashbrown::HashMap;
 use memchr::memmem::Finder;
 
-use super::{Cursor, Dialect, Hint, Style, read_value, text, unquoted};
+use super::{Cursor, Dialect, Hint, Json, Style, members, read_value, rest_cell, text, unquoted};
 
 /// Documents may use data as names, without end.
 const MAX_KNOWN_NAMES: usize = 16_384;
@@ -33,6 +34,7 @@ pub(crate) struct ImageReader {
     /// The table's columns, then the other members that the caller wants to see.
     wanted: Vec<Column>,
     ignored: ColumnSet,
+    pub rest: Option<usize>,
     /// Of `wanted`, those that are needed even when nothing has changed.
     always: ColumnSet,
     /// Covers all settings that decide which row the bytes mean.
@@ -80,6 +82,7 @@ impl ImageReader {
             schema,
             wanted,
             ignored,
+            rest: None,
             always,
             names: Vec::new(),
             name_ids: HashMap::new(),
@@ -89,6 +92,11 @@ impl ImageReader {
             hashed: Vec::new(),
             row: RowBuilder::default(),
         }
+    }
+
+    /// Has the members that are not wanted go to this column.
+    pub fn with_rest(self, rest: Option<usize>) -> Self {
+        Self { rest, salt: self.salt.wrapping_add(rest.map_or(0, |at| at as u64 + 1)), ..self }
     }
 
     /// The object's image, if a guess proves that it is held. [`ImageReader::member`] then has the `always` ones.
@@ -155,6 +163,7 @@ impl ImageReader {
         for (at, column) in self.schema.columns.iter().enumerate() {
             match (key_cells.filter(|_| self.schema.key.contains(&at)), &object[self.spans[at].clone()]) {
                 (Some(cells), _) => self.row.cell(cells.cell(at)),
+                (None, []) if self.rest == Some(at) => self.row.cell(self.rest_of(object, style)?.as_deref()),
                 (None, []) => self.row.null(),
                 (None, raw) => read_column(raw, column, hints.0.field(at), style, &mut self.row)?,
             }
@@ -183,6 +192,17 @@ impl ImageReader {
             key::push(&mut key, cell::sequence(self.row.as_bytes()).next().flatten(), &column.ty);
         }
         Ok(key)
+    }
+
+    fn rest_of(&self, object: &[u8], style: Style) -> Result<Option<Vec<u8>>, String> {
+        let mut fields = BTreeMap::new();
+        members(object, |name, value| -> Result<(), String> {
+            if self.name_ids.get(name).is_none_or(|&id| self.names[id].wanted.is_none()) {
+                fields.insert(text(name)?.into_owned(), Json::parse(value, style.dialect == Dialect::Mongo)?);
+            }
+            Ok(())
+        })?;
+        Ok(rest_cell(fields))
     }
 
     fn guess(&mut self, object: &[u8]) -> Option<()> {
@@ -232,8 +252,8 @@ impl ImageReader {
             return Ok(id);
         }
         let name = text(raw)?;
-        let wanted = Column::find(&self.wanted, &name);
-        let is_hole = wanted.is_none_or(|at| self.ignored.contains(at));
+        let wanted = Column::find(&self.wanted, &name).filter(|&at| self.rest != Some(at));
+        let is_hole = wanted.or(self.rest).is_none_or(|at| self.ignored.contains(at));
         self.names.push(Name {
             finder: Finder::new(&[b"\"", raw, b"\""].concat()).into_owned(),
             wanted,
@@ -271,7 +291,7 @@ pub(crate) fn read_key_column(
     }
     // To MongoDB 1 and "1" are two keys. Reading both into one column would merge their rows.
     if style.dialect == Dialect::Mongo {
-        let is_number = || super::Json::parse(raw, true).is_ok_and(|json| matches!(json, super::Json::Literal(_)));
+        let is_number = || Json::parse(raw, true).is_ok_and(|json| matches!(json, Json::Literal(_)));
         let clashes = match (&column.ty, unquoted(raw)) {
             (Type::String, None) => !raw.starts_with(b"{\"$oid\"") && is_number(),
             (Type::String | Type::Json, _) => false,
