@@ -32,6 +32,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a generated shop, with no servers, and query its history
+    Demo(commands::demo::Args),
     /// Check a pipeline, its sources and what it would change in the store; write nothing
     Check(commands::check::Args),
     /// Run a pipeline
@@ -40,6 +42,10 @@ enum Command {
     Sql(commands::sql::Args),
     /// Answer queries over HTTP
     Serve(commands::serve::Args),
+    /// Show each table's counts and how far it has got
+    Status(commands::status::Args),
+    /// Apply set-aside records again, after a fix to the pipeline
+    Retry(commands::retry::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -54,6 +60,9 @@ fn main() -> ExitCode {
         Command::Run(args) => commands::run::run(&args, &globals),
         Command::Sql(args) => commands::sql::run(&args, &globals),
         Command::Serve(args) => commands::serve::run(&args, &globals),
+        Command::Demo(args) => commands::demo::run(&args, &globals),
+        Command::Status(args) => commands::status::run(&args, &globals),
+        Command::Retry(args) => commands::retry::run(&args, &globals),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "afterimage", &mut std::io::stdout());
             Ok(Outcome::Done)

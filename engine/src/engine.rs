@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use afterimage_history::{Commit, Snapshot, Store, Writer};
+use afterimage_history::{Commit, RejectId, Snapshot, Store, Writer};
 use afterimage_ingest::Mode;
 use afterimage_join::{Dataflow, Limits, Settled};
 use afterimage_model::{Catalog, Checkpoint, Relation, Status};
@@ -29,13 +29,15 @@ pub struct Options {
 
 /// Dropping it without [`Engine::close`] is as safe as a crash.
 pub struct Engine {
-    pipeline: Pipeline,
+    pub(crate) pipeline: Pipeline,
     catalog: Arc<Catalog>,
     /// That of the last commit that was started.
     checkpoint: Checkpoint,
     /// The counts that the store had when this run began.
     at_start: Vec<Status>,
-    dataflow: Dataflow,
+    pub(crate) dataflow: Dataflow,
+    /// To leave with the next commit.
+    pub(crate) dropped_rejects: Vec<RejectId>,
     sources: Sources,
     committer: Committer,
     budget: Budget,
@@ -104,6 +106,7 @@ impl Engine {
             checkpoint,
             at_start,
             dataflow,
+            dropped_rejects: Vec::new(),
             sources,
             committer,
             budget,
@@ -131,10 +134,8 @@ impl Engine {
             commit_under_way: self.committer.is_busy(),
             since_commit: self.committed_at.elapsed(),
         };
-        let (memory, unsaved) = (self.dataflow.memory_bytes(), self.dataflow.unsaved_bytes());
-        if self.budget.should_save(memory, unsaved, self.saved_at.elapsed()) {
-            self.commit()?;
-            self.save()?;
+        if self.should_save() {
+            self.commit_and_save()?;
         } else if self.sources.have_ended() {
             // The last commit leaves its fan-outs, if any, to the steps that follow.
             self.commit()?;
@@ -159,15 +160,30 @@ impl Engine {
             self.await_commit()?;
             self.checkpoint.clone_from(&checkpoint);
             self.is_saved = false;
-            self.committer.start(Commit {
-                catalog: Arc::clone(&self.catalog),
-                versions,
-                rejects,
-                checkpoint,
-                ..Commit::default()
-            });
+            let (catalog, dropped_rejects) = (Arc::clone(&self.catalog), std::mem::take(&mut self.dropped_rejects));
+            self.committer.start(Commit { catalog, versions, rejects, dropped_rejects, checkpoint });
         }
         Ok(())
+    }
+
+    pub(crate) fn commit_and_save(&mut self) -> Result<()> {
+        self.commit()?;
+        self.save()
+    }
+
+    /// Commits until no fan-out, rebuild or truncate is left, without reading the sources.
+    pub fn finish_backlog(&mut self) -> Result<()> {
+        while self.dataflow.backlog() > 0 {
+            self.commit()?;
+            if self.should_save() {
+                self.save()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn should_save(&self) -> bool {
+        self.budget.should_save(self.dataflow.memory_bytes(), self.dataflow.unsaved_bytes(), self.saved_at.elapsed())
     }
 
     /// Commits what has been read and saves the state. Unfinished fan-outs are left to the next run.
@@ -207,7 +223,7 @@ impl Engine {
         self.committer.writer.snapshot()
     }
 
-    fn await_commit(&mut self) -> Result<()> {
+    pub(crate) fn await_commit(&mut self) -> Result<()> {
         self.committer.wait()?.inspect(|snapshot| self.sources.committed(snapshot.checkpoint()));
         Ok(())
     }

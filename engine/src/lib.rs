@@ -7,6 +7,7 @@ mod committer;
 mod engine;
 mod error;
 mod policy;
+mod retry;
 mod sources;
 mod state;
 
@@ -14,3 +15,4 @@ pub use afterimage_ingest::Mode;
 pub use engine::{Engine, Options, Progress, Step};
 pub use error::{EngineError, describe};
 pub use policy::Budget;
+pub use retry::Retried;

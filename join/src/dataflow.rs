@@ -333,6 +333,11 @@ impl Dataflow {
         self.tables.iter().map(of_table).sum()
     }
 
+    /// Whether the key has a row in the source table, or ever had one.
+    pub fn has_known(&mut self, table: usize, key: &Key) -> Result<bool> {
+        Ok(self.tables[table].rows.head(key)?.time != Head::UNKNOWN.time)
+    }
+
     pub fn status(&mut self, table: usize) -> &mut Status {
         &mut self.tables[table].status
     }

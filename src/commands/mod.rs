@@ -1,6 +1,9 @@
 //! One module for each subcommand.
 
 pub mod check;
+pub mod demo;
+pub mod retry;
 pub mod run;
 pub mod serve;
 pub mod sql;
+pub mod status;

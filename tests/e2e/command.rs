@@ -76,3 +76,17 @@ fn check_names_what_is_never_found_and_writes_nothing() {
     assert!(ran.stdout.contains("add stock") && ran.stdout.contains("always NULL: note"), "{}", ran.stdout);
     assert!(!scratch.path("data").exists());
 }
+
+#[test]
+fn the_demo_runs_with_no_server_and_leaves_other_stores_alone() {
+    let scratch = Scratch::new(STOCK);
+    let ran = scratch.call(&["demo", "--once", "--data", "shop"]);
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    assert!(ran.stdout.contains("Who changed this price") && ran.stdout.contains("2025-01-"), "{}", ran.stdout);
+    assert_eq!(scratch.call(&["demo", "--once", "--data", "shop"]).stdout, ran.stdout);
+    assert!(scratch.call(&["status", "--data", "shop"]).stdout.contains("catalog"));
+
+    scratch.write("stock-1.jsonl", "{\"id\":1}\n");
+    scratch.run_once(0);
+    assert_eq!(scratch.call(&["demo", "--once"]).status, 2);
+}

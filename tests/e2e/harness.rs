@@ -74,9 +74,7 @@ impl Scratch {
 
     pub fn try_rows(&self, query: &str) -> Result<Value, String> {
         let ran = self.call(&["sql", "--format", "json", query]);
-        let values =
-            |line| serde_json::from_str::<serde_json::Map<_, _>>(line).unwrap().into_values().collect::<Value>();
-        if ran.status == 0 { Ok(ran.stdout.lines().map(values).collect()) } else { Err(ran.stderr) }
+        if ran.status == 0 { Ok(ran.stdout.lines().map(row_of).collect()) } else { Err(ran.stderr) }
     }
 
     /// Waits until the query gives these rows.
@@ -132,6 +130,11 @@ impl Drop for Service {
         _ = self.child.kill();
         _ = self.child.wait();
     }
+}
+
+/// A line of `--format json` as an array.
+pub fn row_of(line: &str) -> Value {
+    serde_json::from_str::<serde_json::Map<_, _>>(line).unwrap().into_values().collect()
 }
 
 /// Tries until `attempt` succeeds. Past the deadline it fails the test with the last error.

@@ -5,6 +5,7 @@
 mod cases;
 mod command;
 mod debezium_mysql;
+mod edits;
 mod harness;
 mod kafka;
 mod kafka_capture;

@@ -33,6 +33,10 @@ impl Rejects {
 
     pub fn cut(&self, timeline: &Timeline, emit: Emit) -> Result<()> {
         timeline.spans.chunks(BATCH_ROWS).try_for_each(|spans| {
+            // A note that a key has been overtaken gives no reason, and is no reject.
+            let reasons = self.column("reason", timeline, spans)?;
+            let real = spans.iter().zip(reasons.as_string::<i32>()).filter(|(_, reason)| *reason != Some(""));
+            let spans = &real.map(|(span, _)| *span).collect_vec();
             let columns = self.projection.iter().map(|&column| self.column(COLUMNS[column].0, timeline, spans));
             emit(columns.try_collect()?, spans.len())
         })

@@ -2,20 +2,27 @@
 
 use afterimage_engine::{Budget, Engine, EngineError, Mode, Options, Step};
 use afterimage_history::Store;
+use afterimage_query::{Format, Service};
 use afterimage_sql::Pipeline;
 use fastrand::Rng;
 use serde_json::Value;
+use tokio::runtime::Runtime;
 
-use crate::harness::Scratch;
+use crate::harness::{Scratch, row_of};
 
 pub struct Rig {
     pub scratch: Scratch,
     random: Rng,
+    /// One for the whole run, so that its caches are tested too.
+    queries: Service,
+    runtime: Runtime,
 }
 
 impl Rig {
     pub fn new(random: Rng) -> Self {
-        Self { scratch: Scratch::new(""), random }
+        let scratch = Scratch::new("");
+        let queries = Service::new(Store::open(&scratch.path("data").to_string_lossy()).unwrap(), 1 << 30).unwrap();
+        Self { scratch, random, queries, runtime: Runtime::new().unwrap() }
     }
 
     pub fn store(&self) -> Store {
@@ -60,8 +67,10 @@ impl Rig {
     /// The query's rows, in a fixed order.
     #[track_caller]
     pub fn rows(&self, query: &str) -> Vec<Value> {
-        let Value::Array(rows) = self.scratch.rows(query) else { unreachable!() };
-        sorted(rows)
+        let mut lines = Vec::new();
+        let answer = async { self.queries.query(query, &[]).await?.write(Format::Json, &mut lines).await };
+        self.runtime.block_on(answer).unwrap_or_else(|error| panic!("{query}: {error:?}"));
+        sorted(std::str::from_utf8(&lines).unwrap().lines().map(row_of))
     }
 }
 
