@@ -1,6 +1,7 @@
 """Drives afterimage as a user does: by its commands and over HTTP."""
 
 import http.client
+import os
 import shutil
 import socket
 import subprocess
@@ -37,8 +38,8 @@ class Afterimage:
     def serve(self) -> Iterator[Callable[[str], bytes]]:
         """Yields a function that answers a query with JSON lines, over one kept connection."""
         port = free_port()
-        command = self.command("serve", "--http", f"127.0.0.1:{port}")
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        addresses = {"AFTERIMAGE_HTTP": f"127.0.0.1:{port}", "AFTERIMAGE_PG": "127.0.0.1:0"}
+        with subprocess.Popen(self.command("serve"), env=os.environ | addresses, stdout=subprocess.DEVNULL) as server:
             try:
                 with closing(connect(port, server)) as connection:
                     yield lambda query: post(connection, query)

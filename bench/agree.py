@@ -24,7 +24,7 @@ def check(what: str, ours: Path, peer_sql: str) -> None:
     if not ours.stat().st_size:
         raise BenchError(f"{what}: afterimage returned no rows")
     columns = ask(f"DESCRIBE {peer_sql}")
-    casts = ", ".join(f'"{column["column_name"]}"::{column["column_type"]}' for column in columns)
+    casts = ", ".join('"{column_name}"::{column_type} AS "{column_name}"'.format_map(column) for column in columns)
     differences = ask(f"""
         WITH ours AS (SELECT {casts} {json_lines(ours)}), theirs AS ({peer_sql})
         (SELECT 'afterimage' AS only_in, * FROM (FROM ours EXCEPT ALL FROM theirs) LIMIT 2) UNION ALL

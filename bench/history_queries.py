@@ -36,9 +36,16 @@ def queries(shop: Shop, parquet: Path, run: int) -> dict[str, Query]:
 def diff(shop: Shop, parquet: Path, start: str, end: str) -> Query:
     """DuckDB reads only the versions that ended or began in between. No workload inserts or deletes after the load."""
     key, *names = (item.replace(".", " ").split()[-1] for item in shop.catalog_items())
+    timestamps = {column.name for column in shop.columns("products") if column.type == "TIMESTAMP"}
+
+    def text(side: str, name: str) -> str:
+        if name in timestamps:
+            return f"""replace(strftime({side}."{name}", '%Y-%m-%dT%H:%M:%S.%gZ'), '.000Z', 'Z')"""
+        return f'{side}."{name}"::VARCHAR'
+
     cells = ", ".join(
         f"""CASE WHEN a."{name}" IS DISTINCT FROM b."{name}"
-            THEN {{_column: '{name}', _old: a."{name}"::VARCHAR, _new: b."{name}"::VARCHAR}} END"""
+            THEN {{_column: '{name}', _old: {text("a", name)}, _new: {text("b", name)}}} END"""
         for name in names
     )
     return Query(
