@@ -1,6 +1,9 @@
 //! Kafka sources, against a real broker.
 
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::ops::Range;
+use std::thread;
 
 use serde_json::{Value, json};
 
@@ -81,6 +84,41 @@ fn a_wrong_password_or_an_unknown_authority_fails_with_the_reason() {
     assert!(log.contains("invalid credentials") && !log.contains("not-the-secret"), "{log}");
     let log = failure("SET 'kafka.ssl.ca.location' = 'probe';");
     assert!(log.contains("certificate verify failed"), "{log}");
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn a_connection_cut_while_logging_in_is_tried_again() {
+    let topic = Topic::new(1);
+    topic.send(items(0, 0..3));
+    let relay = cutting_relay(variable("KAFKA_TLS"));
+    let settings = format!(
+        "{} SET 'kafka.bootstrap.servers' = '{relay}'; SET 'kafka.reconnect.backoff.max.ms' = '200';",
+        tls_settings(variable)
+    );
+    let scratch = Scratch::new(&pipeline(&topic, &settings, ""));
+    scratch.run_once(0);
+    assert_eq!(scratch.rows(IDS), ids(0..3));
+}
+
+/// Cuts its first connection at the client's first write, the next at the second, and so on. Returns its address.
+fn cutting_relay(broker: String) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let relay = move |writes: usize, mut client: TcpStream| -> io::Result<()> {
+        let mut server = TcpStream::connect(&broker)?;
+        let (mut from, mut to) = (server.try_clone()?, client.try_clone()?);
+        thread::spawn(move || io::copy(&mut from, &mut to));
+        let mut buffer = [0; 1 << 14];
+        let mut length = client.read(&mut buffer)?;
+        for _ in 0..writes {
+            server.write_all(&buffer[..length])?;
+            length = client.read(&mut buffer)?;
+        }
+        client.shutdown(Shutdown::Both).and(server.shutdown(Shutdown::Both))
+    };
+    thread::spawn(move || listener.incoming().flatten().enumerate().for_each(|(n, client)| _ = relay(n, client)));
+    address
 }
 
 #[test]
@@ -203,6 +241,20 @@ fn a_gap_stops_the_source_and_says_so() {
     assert!(log.contains("gap") && log.contains(&topic.name) && log.contains(message), "{log}");
     scratch.start(RUN).await_log(message);
     assert_eq!(scratch.rows(IDS), ids(0..4));
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn a_topic_made_anew_is_a_gap_even_when_it_has_grown_past_the_offset() {
+    let topic = Topic::new(1);
+    topic.send(items(0, 0..3));
+    let scratch = reading(&topic);
+    scratch.run_once(0);
+
+    topic.recreated().send(items(0, 3..9));
+    let log = scratch.run_once(1);
+    assert!(log.contains("gap") && log.contains("deleted and made anew"), "{log}");
+    assert_eq!(scratch.rows(IDS), ids(0..3));
 }
 
 #[test]

@@ -48,6 +48,17 @@ impl Topic {
         self
     }
 
+    /// Deletes the topic, and makes an empty one of the same name.
+    pub fn recreated(self) -> Self {
+        let admin = self.admin();
+        block_on(admin.delete_topics(&[&self.name], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        wait_for(|| {
+            let metadata = admin.inner().fetch_metadata(Some(&self.name), TIMEOUT).unwrap();
+            metadata.topics()[0].error().ok_or_else(|| "the topic is still there".to_owned())
+        });
+        self.created(1)
+    }
+
     pub fn grow_to(&self, partitions: usize) {
         let wanted = NewPartitions::new(&self.name, partitions);
         block_on(self.admin().create_partitions([&wanted], &AdminOptions::new())).unwrap().remove(0).unwrap();

@@ -17,6 +17,8 @@ pub(super) type Client = BaseConsumer<Context>;
 pub(super) struct Context {
     /// The end of each partition, as last heard.
     pub ends: Mutex<BTreeMap<i32, i64>>,
+    /// The id of the topic that the offsets belong to, from when it is known.
+    pub topic_id: std::sync::OnceLock<uuid::Uuid>,
     /// The last thing that went wrong with a connection, and whether retrying cannot mend it.
     pub trouble: Mutex<Option<(String, bool)>>,
 }
@@ -76,9 +78,14 @@ impl ClientContext for Context {
         use RDKafkaErrorCode::{AllBrokersDown, Authentication, PartitionEOF};
         let lasting = match error.rdkafka_error_code() {
             Some(AllBrokersDown | PartitionEOF) => return,
-            code => code == Some(Authentication) || reason.contains("certificate verify failed"),
+            // A connection that breaks while logging in has this code too, with one of librdkafka's "Local" causes.
+            Some(Authentication) => !reason.contains("Local: "),
+            _ => reason.contains("certificate verify failed"),
         };
-        *self.trouble.lock() = Some((reason.to_owned(), lasting));
+        let mut trouble = self.trouble.lock();
+        if !matches!(*trouble, Some((_, true))) {
+            *trouble = Some((reason.to_owned(), lasting));
+        }
     }
 }
 

@@ -14,6 +14,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::Offsets;
 use super::client::Client;
+use super::topic_id::topic_id;
 use crate::feed::{BATCH_BYTES, Batch, Frame};
 use crate::{IngestError, Mode};
 
@@ -161,11 +162,13 @@ impl Fetcher {
             let lost = format!(": partition {partition} was read up to offset {next}, and now holds {first} to {end}");
             (!(first..=end).contains(&next)).then_some(lost)
         });
+        self.gap_because(&format!("no longer holds the next message{}", lost.unwrap_or_default()))
+    }
+
+    fn gap_because(&self, what_happened: &str) -> IngestError {
         IngestError::Gap(format!(
-            "the topic {} no longer holds the next message{}; snapshot the table again into a new topic, and name \
-             that in KAFKA_TOPIC",
-            self.topic,
-            lost.unwrap_or_default()
+            "the topic {} {what_happened}; snapshot the table again into a new topic, and name that in KAFKA_TOPIC",
+            self.topic
         ))
     }
 
@@ -183,6 +186,10 @@ impl Fetcher {
             }
             Some(RDKafkaErrorCode::LeaderNotAvailable) => return Ok(false),
             Some(code) => return Err(IngestError::Setup(format!("could not read the topic {}: {code}", self.topic))),
+        }
+        let Some(id) = topic_id(&self.client, &self.topic, REQUEST_TIMEOUT) else { return Ok(false) };
+        if !id.is_nil() && *self.client.context().topic_id.get_or_init(|| id) != id {
+            return Err(self.gap_because("was deleted and made anew, so the offsets read so far mean nothing in it"));
         }
         let partitions = topic.partitions().iter().map(|partition| partition.id());
         let new: Vec<_> = partitions.filter(|partition| !self.assigned.contains(partition)).collect();

@@ -2,6 +2,7 @@
 
 mod client;
 mod fetch;
+mod topic_id;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +14,8 @@ use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use rayon::prelude::*;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
-use serde_json::Value;
+use serde_json::{Value, json};
+use uuid::Uuid;
 
 pub use self::client::client_config;
 use self::client::{Client, connect};
@@ -38,6 +40,7 @@ pub(crate) struct KafkaSource {
     _running: Sender<()>,
     /// By topic, so that a table that moves to another topic starts that one afresh.
     offsets: BTreeMap<String, Offsets>,
+    topic_ids: BTreeMap<String, Uuid>,
     mirrored: Option<Offsets>,
     /// What came behind the last batches, and waits for the next read.
     ending: Option<Result<Flow, IngestError>>,
@@ -55,12 +58,26 @@ impl KafkaSource {
     ) -> Result<Self, IngestError> {
         let offsets: BTreeMap<String, Offsets> = resume(progress, "topics")?;
         let client = Arc::new(connect(settings, table)?);
+        let topic_ids: BTreeMap<String, Uuid> = resume(progress, "topic_ids")?;
+        if let Some(&id) = topic_ids.get(topic) {
+            client.context().topic_id.get_or_init(|| id);
+        }
         let (sender, fetched) = crossbeam_channel::bounded(QUEUED_BATCHES);
         let (_running, stopped) = crossbeam_channel::bounded(0);
         let resumed = offsets.get(topic).cloned().unwrap_or_default();
         let fetcher = Fetcher::new(Arc::clone(&client), topic, start, resumed, mode, sender, stopped);
         std::thread::spawn(move || fetcher.run());
-        Ok(Self { topic: topic.to_owned(), feed, client, fetched, _running, offsets, mirrored: None, ending: None })
+        Ok(Self {
+            topic: topic.to_owned(),
+            feed,
+            client,
+            fetched,
+            _running,
+            offsets,
+            topic_ids,
+            mirrored: None,
+            ending: None,
+        })
     }
 
     fn mirror(&self) -> Option<TopicPartitionList> {
@@ -98,11 +115,14 @@ impl Source for KafkaSource {
             })?;
             self.offsets.insert(topic.clone(), offsets);
         }
+        self.topic_ids.extend(self.client.context().topic_id.get().map(|&id| (self.topic.clone(), id)));
         Ok(Flow::Read)
     }
 
     fn progress(&self) -> Value {
-        self.feed.progress("topics", &self.offsets)
+        let mut progress = self.feed.progress("topics", &self.offsets);
+        progress["topic_ids"] = json!(self.topic_ids);
+        progress
     }
 
     fn backlog(&self) -> Option<u64> {
