@@ -1,6 +1,7 @@
 """Drives afterimage as a user does: by its commands and over HTTP."""
 
 import http.client
+import json
 import os
 import shutil
 import socket
@@ -33,6 +34,16 @@ class Afterimage:
 
     def sql(self, query: str, answer: Path) -> Usage:
         return run_process(self.command("sql", "--format", "json", query), answer)
+
+    def table_bytes(self) -> dict[str, int]:
+        """By the last manifest, since the files that a compaction replaced stay on disk for a while."""
+        commit = json.loads(max((self.store / "commits").glob("*.json")).read_text())["commit"]
+        names = {str(relation["id"]): relation["name"] for relation in commit["catalog"]["relations"]}
+        return {
+            names[relation]: sum(file["bytes"] for run in table["runs"] for file in run["files"])
+            for relation, table in commit["tables"].items()
+            if relation in names
+        }
 
     @contextmanager
     def serve(self) -> Iterator[Callable[[str], bytes]]:

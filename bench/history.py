@@ -1,7 +1,7 @@
 """The history workload: queries on the joined table's past, and the bytes that the past takes.
 
 afterimage answers over HTTP from a running `serve`. DuckDB runs inside this process, with its metadata cache on, and
-reads one Parquet file sorted by key. Both deliver JSON lines.
+reads one Parquet file sorted by key. It fetches a small answer as rows, and writes a large one as JSON lines.
 """
 
 import statistics
@@ -30,7 +30,7 @@ def run(ours: Afterimage, shop: Shop, folder: Path, runs: int) -> None:
         our_time, peer_time = map(statistics.median, zip(*pairs, strict=True))
         rows.append([name, f"{our_time * 1e3:.1f} ms", f"{peer_time * 1e3:.1f} ms", f"{peer_time / our_time:.2f}x"])
     print_table(["Query", "afterimage", "DuckDB", "DuckDB / ours"], rows)
-    report_bytes(ours.store, peer.parquet)
+    report_bytes(ours, peer.parquet)
 
 
 def time_services(ours: Afterimage, peer: duckdb_peer.DuckDb, folder: Path, runs: int) -> Seconds:
@@ -47,7 +47,8 @@ def time_services(ours: Afterimage, peer: duckdb_peer.DuckDb, folder: Path, runs
                 start = time.perf_counter()
                 answer = post(query.ours)
                 middle = time.perf_counter()
-                connection.execute(f"COPY ({query.duckdb}) TO '{peer_answer}' (FORMAT json)")
+                export = f"COPY ({query.duckdb}) TO '{peer_answer}' (FORMAT json)"
+                connection.execute(export if query.is_large else query.duckdb).fetchall()
                 end = time.perf_counter()
                 if index > 0:
                     seconds[name].append((middle - start, end - middle))
@@ -67,14 +68,9 @@ def time_commands(ours: Afterimage, peer: duckdb_peer.DuckDb, folder: Path, runs
     return {"one key AS OF, as a whole process": pairs}
 
 
-def report_bytes(store: Path, parquet: Path) -> None:
-    sizes: dict[str, int] = defaultdict(int)
-    for path in sorted(store.rglob("*")):
-        if path.is_file():
-            parts = path.relative_to(store).parts
-            if parts[0] != "state":
-                sizes["/".join(parts[:-1]) + "/"] += path.stat().st_size
-    sizes["the whole store, without its cache"] = sum(sizes.values())
+def report_bytes(ours: Afterimage, parquet: Path) -> None:
+    sizes = ours.table_bytes()
+    sizes["all four tables"] = sum(sizes.values())
     sizes["DuckDB's SCD2 file"] = scd2 = parquet.stat().st_size
     rows = [[name, megabytes(size), f"{size / scd2:.2f}x"] for name, size in sizes.items()]
     print_table(["On disk", "Size", "Of the SCD2 file"], rows)

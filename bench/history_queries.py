@@ -1,6 +1,6 @@
 """The five history queries, in afterimage's SQL and in DuckDB's over full-row (SCD2) Parquet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.duckdb_peer import as_of
@@ -13,6 +13,7 @@ AGGREGATE = "SELECT department, count(*) AS products, sum(price) AS prices, sum(
 class Query:
     ours: str
     duckdb: str
+    is_large: bool = False
 
 
 def queries(shop: Shop, parquet: Path, run: int) -> dict[str, Query]:
@@ -28,7 +29,7 @@ def queries(shop: Shop, parquet: Path, run: int) -> dict[str, Query]:
         "one key's history": Query(f"SELECT * FROM versions('catalog') WHERE {key}", f"FROM '{parquet}' WHERE {key}"),
         "one key AS OF": on_the_past(f"SELECT * FROM {{}} WHERE {key}"),
         "3 columns aggregated AS OF": on_the_past(AGGREGATE),
-        "all columns AS OF": on_the_past("SELECT * FROM {}"),
+        "all columns AS OF": replace(on_the_past("SELECT * FROM {}"), is_large=True),
         "diff of two days": diff(shop, parquet, before, time),
     }
 
@@ -55,4 +56,5 @@ def diff(shop: Shop, parquet: Path, start: str, end: str) -> Query:
             FROM (FROM '{parquet}' WHERE _valid_from <= {start} AND _valid_to > {start} AND _valid_to <= {end}) a
             JOIN (FROM '{parquet}' WHERE _valid_from > {start} AND _valid_from <= {end}
                 AND (_valid_to IS NULL OR _valid_to > {end})) b USING ({key}))""",
+        is_large=True,
     )
