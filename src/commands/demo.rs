@@ -18,8 +18,8 @@ const DEMO_STORE: &str = "afterimage-demo";
 const NIGHTS: u32 = 14;
 const SHOP: Config = Config {
     seed: 1,
-    products: 3_000,
-    sellers: 100,
+    products: 1_000,
+    sellers: 50,
     categories: 20,
     shape: Shape::MongoDb,
     workload: Workload::Nightly { nights: NIGHTS },

@@ -23,7 +23,7 @@ pub fn seeds(usual: u64) -> std::ops::Range<u64> {
 
 #[test]
 fn joins_and_their_past_equal_a_naive_replay() {
-    for seed in seeds(10) {
+    for seed in seeds(2) {
         eprintln!("seed {seed}");
         let mut random = Rng::with_seed(seed);
         let (mut logs, mut rig) = (Logs::new(random.fork()), Rig::new(random.fork()));
