@@ -2,10 +2,10 @@
 
 mod commands;
 mod globals;
-mod http;
 mod outcome;
 mod pipeline_file;
 mod report;
+mod serving;
 mod signals;
 
 use std::io::IsTerminal;
@@ -40,7 +40,7 @@ enum Command {
     Run(commands::run::Args),
     /// Query the store; with no query, open a prompt
     Sql(commands::sql::Args),
-    /// Answer queries over HTTP
+    /// Answer queries over HTTP and the Postgres protocol, and show the web page
     Serve(commands::serve::Args),
     /// Show each table's counts and how far it has got
     Status(commands::status::Args),

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use afterimage_engine::EngineError;
 use afterimage_query::QueryError;
+use afterimage_serve::ServeError;
 use afterimage_sql::SqlError;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +43,7 @@ pub fn exit_code(result: anyhow::Result<Outcome>) -> ExitCode {
     let is_wrong_call = error.chain().any(|cause| {
         cause.is::<WrongCall>()
             || cause.is::<SqlError>()
+            || matches!(cause.downcast_ref(), Some(ServeError::Refused(_)))
             || matches!(cause.downcast_ref(), Some(QueryError::Sql(_)))
             || matches!(cause.downcast_ref(), Some(EngineError::Pipeline(_)))
     });

@@ -24,6 +24,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod bounded;
 mod error;
 mod form;
 mod output;
@@ -33,9 +34,11 @@ mod scan;
 mod schemas;
 mod service;
 mod system;
+mod threads;
 mod timeline;
 mod view;
 
+pub use bounded::bound_functions;
 pub use error::QueryError;
 pub use output::Format;
 pub use service::{Answer, Service};

@@ -15,6 +15,7 @@ use itertools::Itertools;
 
 use crate::error::Result;
 use crate::service::blocking;
+use crate::threads::THREADS;
 
 /// A piece of text is made of about this many cells, on a thread of its own if it is a full one.
 const PIECE_CELLS: usize = 1 << 15;
@@ -68,7 +69,7 @@ fn in_pieces(batches: Batches, write: fn(&RecordBatch) -> Result<Vec<u8>>) -> Bo
             Ok(async move { if rows < step { write(&piece) } else { blocking(move || write(&piece)).await } })
         }))
     });
-    pieces.try_flatten().try_buffered(2 * rayon::current_num_threads()).map_ok(Bytes::from).boxed()
+    pieces.try_flatten().try_buffered(2 * THREADS.current_num_threads()).map_ok(Bytes::from).boxed()
 }
 
 /// A result's column in one of the dialect's types. One of another type, such as an interval, becomes text.

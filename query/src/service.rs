@@ -23,7 +23,7 @@ use futures::{StreamExt, TryStreamExt};
 use crate::error::Result;
 use crate::planner::Planner;
 use crate::view::{Plans, View};
-use crate::{Format, QueryError, output, schemas, system};
+use crate::{Format, QueryError, bound_functions, output, schemas, system};
 
 /// What one thread of a scan may hold, with the batches that wait to be taken from it.
 const PARTITION_BYTES: u64 = 128 << 20;
@@ -50,6 +50,7 @@ impl Service {
         let pool = Arc::new(FairSpillPool::new(third as usize));
         let mut builder =
             session_builder().with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?);
+        bound_functions(&mut builder);
         let options = builder.config().get_or_insert_default().options_mut();
         options.catalog.information_schema = true;
         options.catalog.default_catalog = schemas::CATALOG.to_owned();

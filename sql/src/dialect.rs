@@ -71,7 +71,9 @@ impl Dialect for Afterimage {
 /// Parses one query or other statement. Names are as written: see [`crate::resolve_names`].
 pub fn parse_statement(text: &str) -> Result<Statement, SqlError> {
     let parse = || {
-        let mut parser = parser(tokenize(text)?);
+        let tokens = tokenize(text)?;
+        check_depth(&tokens)?;
+        let mut parser = parser(tokens);
         let statement = parser.parse_statement()?;
         while parser.consume_token(&Token::SemiColon) {}
         match parser.peek_token_ref() {
@@ -82,6 +84,18 @@ pub fn parse_statement(text: &str) -> Result<Statement, SqlError> {
         }
     };
     parse().map_err(|error: SqlError| error.within(text))
+}
+
+/// A chain of operators becomes a tree as deep as it is long, and copying or dropping that uses the stack.
+pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SqlError> {
+    use Token::{Comma, Number, Placeholder, SingleQuotedString, Whitespace};
+    const MOST: usize = 10_000;
+    let is_flat =
+        |token: &Token| matches!(token, Comma | Number(..) | Placeholder(_) | SingleQuotedString(_) | Whitespace(_));
+    match tokens.iter().filter(|token| !is_flat(&token.token)).nth(MOST) {
+        Some(_) => Err(SqlError::new(format!("a statement may have {MOST} words and operators, beside its values"))),
+        None => Ok(()),
+    }
 }
 
 /// The statements that end with a semicolon, and what is left after them unless that is only blanks and comments.

@@ -34,7 +34,7 @@ mod source;
 mod tests;
 
 pub use derived::{Derivation, plan_derived};
-pub use dialect::{parse_statement, split_statements};
+pub use dialect::{check_depth, parse_statement, split_statements};
 pub use error::SqlError;
 pub use evolve::{Binding, Change};
 pub use expressions::compile;

@@ -11,6 +11,7 @@ use afterimage_sql::Pipeline;
 use crate::globals::Globals;
 use crate::outcome::Outcome;
 use crate::report::{self, Bars};
+use crate::serving::Serving;
 use crate::{pipeline_file, signals};
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
@@ -23,11 +24,14 @@ pub struct Args {
     /// Read each source to its present end, commit, and exit
     #[arg(long, env = "AFTERIMAGE_ONCE", value_parser = clap::builder::FalseyValueParser::new())]
     once: bool,
+    #[command(flatten)]
+    serving: Serving,
 }
 
 pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let stop = signals::stop_flag()?;
     let pipeline = pipeline_file::load(&args.pipeline)?;
+    let _server = (!args.once).then(|| args.serving.beside_ingest(globals)).transpose()?;
     capture(pipeline, &globals.store()?, globals, if args.once { Mode::Once } else { Mode::Tail }, &stop)
 }
 

@@ -51,6 +51,7 @@ impl Scratch {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_afterimage"));
         command.args(args).current_dir(self.folder.path()).env("AFTERIMAGE_DATA", "data").stdin(Stdio::null());
+        command.env("AFTERIMAGE_HTTP", "127.0.0.1:0").env("AFTERIMAGE_PG", "127.0.0.1:0");
         command
     }
 
@@ -111,6 +112,14 @@ impl Service {
     #[track_caller]
     pub fn await_log(&self, words: &str) {
         wait_for(|| if self.log().contains(words) { Ok(()) } else { Err(self.log()) });
+    }
+
+    /// The URL of its listener for `http`, `https` or `postgres`, once that is open.
+    #[track_caller]
+    pub fn url(&self, scheme: &str) -> String {
+        let words = format!("listening on {scheme}://");
+        let address = |log: &str| Some(log.split_once(&words)?.1.split_once('\n')?.0.to_owned());
+        format!("{scheme}://{}", wait_for(|| address(&self.log()).ok_or_else(|| self.log())))
     }
 
     /// Sends SIGTERM, and gives the exit status.

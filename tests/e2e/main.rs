@@ -11,4 +11,5 @@ mod kafka;
 mod kafka_capture;
 mod model;
 mod servers;
+mod serving;
 mod topic;

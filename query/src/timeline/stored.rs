@@ -10,6 +10,7 @@ use rayon::prelude::*;
 
 use super::{Causes, OPEN, Span, Timeline, Values, Window};
 use crate::error::Result;
+use crate::threads::THREADS;
 
 /// More columns than this are decoded on several threads.
 const FEW_COLUMNS: usize = 8;
@@ -44,7 +45,7 @@ impl Values for Stored {
     fn gather(&self, columns: &[usize], rows: &[u32]) -> Result<Vec<ArrayRef>> {
         let gather = |&column: &usize| Ok(self.cells(column)?.at(rows)?);
         if columns.iter().filter(|&&column| self.cells[column].get().is_none()).count() > FEW_COLUMNS {
-            return columns.par_iter().map(gather).collect();
+            return THREADS.install(|| columns.par_iter().map(gather).collect());
         }
         columns.iter().map(gather).collect()
     }
@@ -105,7 +106,7 @@ fn all(stored: &Stored, since: Micros, grain: &Grain) -> Result<Vec<Span>> {
     let (ops, times) = (stored.slice.ops(), stored.slice.times());
     let watched: Option<Vec<_>> = match grain {
         Grain::Touching(columns) => {
-            Some(columns.par_iter().map(|&column| stored.cells(column)).collect::<Result<_>>()?)
+            Some(THREADS.install(|| columns.par_iter().map(|&column| stored.cells(column)).collect::<Result<_>>())?)
         }
         Grain::Every | Grain::Instant => None,
     };

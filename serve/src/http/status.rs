@@ -1,0 +1,78 @@
+//! The dataflow and its counts, as the web page draws them.
+
+use std::sync::Arc;
+
+use afterimage_history::Snapshot;
+use afterimage_model::{Catalog, Definition, Relation, time};
+use afterimage_sql::plan_derived;
+use axum::Json;
+use axum::extract::State;
+use axum::routing::{MethodRouter, get};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::LogicalPlan;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::failure::Result;
+use crate::queries::Queries;
+
+/// The names that each relation of a catalog reads. Finding them takes planning, so they are kept.
+type Inputs = Mutex<(Arc<Catalog>, Vec<Vec<String>>)>;
+
+pub fn route() -> MethodRouter<Arc<Queries>> {
+    let inputs = Arc::new(Inputs::default());
+    get(async move |State(queries): State<Arc<Queries>>| {
+        queries.inspect(move |snapshot| status(&snapshot, &inputs)).await.map(Json)
+    })
+}
+
+fn status(snapshot: &Snapshot, inputs: &Inputs) -> Result<Value> {
+    let (catalog, inputs) = &mut *inputs.lock();
+    if catalog != snapshot.catalog() {
+        *catalog = Arc::clone(snapshot.catalog());
+        *inputs = catalog.relations.iter().map(|relation| inputs_of(catalog, relation)).collect();
+    }
+    let tables = catalog.relations.iter().zip(inputs.iter()).map(|(relation, inputs)| {
+        let status = snapshot.checkpoint().status.get(&relation.id).cloned().unwrap_or_default();
+        let (Definition::Source { origin: definition, .. } | Definition::Derived { sql: definition }) =
+            &relation.definition;
+        let columns = relation.schema.columns.iter();
+        json!({
+            "name": relation.name,
+            "kind": if relation.is_source() { "source" } else { "derived" },
+            "definition": definition,
+            "inputs": inputs,
+            "columns": columns.map(|column| json!({"name": column.name, "type": column.ty.to_string()})).collect_vec(),
+            "key": relation.schema.key_columns().map(|column| &column.name).collect_vec(),
+            "rows": status.rows,
+            "read": status.read,
+            "unchanged": status.unchanged,
+            "changed": status.changed,
+            "rejected": status.rejected,
+            "backlog": status.backlog,
+            "complete_through": status.complete_through.map(time::format),
+            "error": status.error,
+        })
+    });
+    Ok(json!({
+        "now": time::format(time::now()),
+        "commit": snapshot.number(),
+        "committed_at": time::format(snapshot.committed_at()),
+        "tables": tables.collect_vec(),
+        "sinks": [],
+    }))
+}
+
+fn inputs_of(catalog: &Catalog, relation: &Relation) -> Vec<String> {
+    let mut names = Vec::new();
+    if let Ok(derivation) = plan_derived(catalog, relation) {
+        _ = derivation.logical.apply(|plan| {
+            if let LogicalPlan::TableScan(scan) = plan {
+                names.push(scan.table_name.table().to_owned());
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    names.into_iter().unique().collect()
+}
