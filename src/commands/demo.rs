@@ -1,16 +1,24 @@
 //! `afterimage demo`: a generated shop through the real pipeline, with no server.
 
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
 use afterimage_engine::Mode;
-use afterimage_model::time;
+use afterimage_model::{Micros, time};
 use afterimage_query::{Format, Service};
 use afterimage_shop::{Config, Shape, Workload, round_start_ms};
 use futures::TryStreamExt;
+use itertools::Itertools;
 use tokio::runtime::Runtime;
 
 use super::run::capture;
 use super::sql::print;
 use crate::globals::Globals;
 use crate::outcome::{Outcome, WrongCall};
+use crate::serving::Serving;
 use crate::{pipeline_file, signals};
 
 /// Not the default store, which a real pipeline will want for itself.
@@ -32,14 +40,15 @@ pub struct Args {
     #[arg(long, env = "AFTERIMAGE_ONCE", value_parser = clap::builder::FalseyValueParser::new())]
     once: bool,
     #[command(flatten)]
-    serve: super::serve::Args,
+    serving: Serving,
 }
 
 pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let data = globals.data.clone().unwrap_or_else(|| DEMO_STORE.to_owned());
     let globals = &Globals { data: Some(data.clone()), ..globals.clone() };
     let (store, input) = (globals.store()?, tempfile::tempdir()?);
-    let mut pipeline = pipeline_file::load(&SHOP.write(input.path())?)?;
+    let (file, stop) = (SHOP.write(input.path())?, signals::stop_flag()?);
+    let mut pipeline = pipeline_file::load(&file)?;
     if let Some(snapshot) = store.snapshot()?
         && !snapshot.catalog().relations.is_empty()
         && !pipeline.bind(snapshot.catalog()).is_ok_and(|binding| binding.catalog == **snapshot.catalog())
@@ -51,13 +60,47 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
         "A shop resends its {} products on each of {NIGHTS} nights; about a tenth have changed.\n",
         SHOP.products
     );
-    let outcome = capture(pipeline, &store, globals, Mode::Once, &*signals::stop_flag()?)?;
+    let outcome = capture(pipeline, &store, globals, Mode::Once, &stop)?;
     if outcome != Outcome::Done {
         return Ok(outcome);
     }
     Runtime::new()?.block_on(show_queries(&globals.query_service()?))?;
     eprintln!("\nAsk your own: afterimage sql --data {data}");
-    if args.once { Ok(outcome) } else { super::serve::run(&args.serve, globals) }
+    if args.once {
+        return Ok(outcome);
+    }
+
+    let server = args.serving.beside_ingest(globals)?;
+    if let Some(page) = server.page() {
+        eprintln!("\nThe shop goes on, a night a minute. Watch it at {page}/ (Ctrl-C ends it)\n");
+    }
+    let statuses = store.snapshot()?.map(|snapshot| snapshot.checkpoint().status.clone()).unwrap_or_default();
+    let read_through = statuses.values().filter_map(|status| status.complete_through).max().unwrap_or(0);
+    std::thread::scope(|scope| {
+        let shop = scope.spawn(|| go_on(input.path(), read_through, &stop));
+        let outcome = pipeline_file::load(&file).and_then(|again| capture(again, &store, globals, Mode::Tail, &stop));
+        stop.store(true, Ordering::Relaxed);
+        shop.join().expect("the shop does not panic")?;
+        outcome
+    })
+}
+
+/// Writes the shop's events after a time, slowly, and keeps only the last two nights on disk.
+fn go_on(folder: &Path, after: Micros, stop: &AtomicBool) -> std::io::Result<()> {
+    const A_YEAR: Config = Config { workload: Workload::Nightly { nights: 365 }, ..SHOP };
+    let pause = Duration::from_secs(60) / SHOP.products;
+    let path = |night: u32| folder.join(format!("products-after-{after}-{night:04}.jsonl"));
+    // The store has times to the millisecond.
+    let later = A_YEAR.events().skip_while(|event| event.time_us.cast_signed() < after + time::MILLISECOND);
+    for (night, events) in &later.take_while(|_| !stop.load(Ordering::Relaxed)).chunk_by(|event| event.round) {
+        _ = std::fs::remove_file(path(night.saturating_sub(2)));
+        let mut file = File::create(path(night))?;
+        for event in events {
+            file.write_all((event.value + "\n").as_bytes())?;
+            std::thread::sleep(pause);
+        }
+    }
+    Ok(())
 }
 
 async fn show_queries(service: &Service) -> anyhow::Result<()> {
