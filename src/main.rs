@@ -1,5 +1,6 @@
 //! The `afterimage` command: reads the arguments, and turns each outcome into an exit status.
 
+mod allocator;
 mod commands;
 mod globals;
 mod outcome;
@@ -16,9 +17,6 @@ use tracing_subscriber::EnvFilter;
 
 use crate::globals::Globals;
 use crate::outcome::Outcome;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Tails database changes, joins them in SQL, and keeps every column's history for point-in-time queries.
 #[derive(Parser)]
@@ -52,6 +50,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { globals, command } = Cli::parse();
+    allocator::fit_within(globals.memory_bytes());
     let filter = EnvFilter::try_from_env("AFTERIMAGE_LOG").unwrap_or_else(|_| EnvFilter::new("error,afterimage=info"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     logs.with_ansi(std::io::stderr().is_terminal()).with_writer(report::log_writer).init();

@@ -49,7 +49,7 @@ impl Budget {
         Self {
             read: (memory / 128).clamp(MIB, 6 * MIB),
             commit,
-            state: memory / 4,
+            state: memory / 10 * 3,
             unsaved: 512 * MIB,
             block_cache: (memory / 10).min(4096 * MIB),
             slice_rows: (commit / 4096).max(1024),

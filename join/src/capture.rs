@@ -59,6 +59,12 @@ impl Memory {
         }
     }
 
+    /// Nothing is under way for which an unchanged record would matter.
+    fn is_calm(&self) -> bool {
+        let is_counting = self.snapshot.as_ref().is_some_and(|snapshot| snapshot.purge.is_some());
+        self.purges.is_empty() && self.awaiting_tombstone.is_empty() && !is_counting
+    }
+
     pub fn backlog(&self) -> usize {
         self.purges.len()
     }
@@ -159,6 +165,12 @@ impl Target for Capture<'_> {
 
 impl Capture<'_> {
     fn diff(&mut self, record: Record) -> Result<Outcome> {
+        if let Edit::Image { hash, created: false, .. } = record.edit
+            && self.memory.is_calm()
+            && self.rows.has_cold_hash(&record.key, hash)
+        {
+            return Ok(Outcome::Taken);
+        }
         let mut head = self.rows.head(&record.key)?;
         if !self.memory.purges.is_empty() {
             head = self.catch_up(&record.key, head)?;

@@ -288,15 +288,17 @@ impl Dataflow {
         Ok(())
     }
 
-    /// Frees memory until at most `bytes` are held: the largest tables' rows first, and heads last. The state
+    /// Frees memory until at most `bytes` are held: the largest tables' rows first, then their heads, whose hashes stay. The state
     /// must have been saved.
     pub fn shrink_to(&mut self, bytes: usize) {
         let largest_first = (0..self.tables.len()).sorted_by_key(|&at| self.tables[at].rows.memory_bytes()).rev();
-        for (evict, at) in
-            [Rows::evict_rows, Rows::evict_heads].into_iter().cartesian_product(largest_first.collect_vec())
-        {
-            if self.memory_bytes() > bytes {
-                evict(&mut self.tables[at].rows);
+        for (heads, at) in [false, true].into_iter().cartesian_product(largest_first.collect_vec()) {
+            let cold_elsewhere = self.tables.iter().map(|table| table.rows.cold_bytes()).sum::<usize>()
+                - self.tables[at].rows.cold_bytes();
+            match heads {
+                _ if self.memory_bytes() <= bytes => return,
+                false => self.tables[at].rows.evict_rows(),
+                true => self.tables[at].rows.evict_heads(bytes.saturating_sub(cold_elsewhere)),
             }
         }
     }

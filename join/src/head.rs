@@ -34,7 +34,11 @@ impl Head {
     };
 
     pub fn has_hash(&self, hash: Option<u128>) -> bool {
-        self.hash != NO_HASH && self.hash == halves(hash)
+        self.is_hashed() && self.hash == halves(hash)
+    }
+
+    pub fn is_hashed(&self) -> bool {
+        self.hash != NO_HASH
     }
 
     pub fn set_hash(&mut self, hash: Option<u128>) {
@@ -68,6 +72,6 @@ impl Head {
 }
 
 /// Two words keep a head free of the padding that a `u128` needs.
-fn halves(hash: Option<u128>) -> [u64; 2] {
+pub(crate) fn halves(hash: Option<u128>) -> [u64; 2] {
     hash.map_or(NO_HASH, |hash| [hash as u64, (hash >> 64) as u64])
 }

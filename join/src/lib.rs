@@ -9,6 +9,7 @@
 //! caller makes after the commit that it mirrors, and [`Dataflow::load`] builds it again.
 
 mod capture;
+mod cold;
 mod dataflow;
 mod delta;
 mod derive;

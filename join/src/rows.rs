@@ -9,6 +9,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use rayon::slice::ParallelSliceMut;
 
+use crate::cold::ColdHashes;
 use crate::disk::{Content, Disk, Put, Space};
 use crate::error::{JoinError, Result};
 use crate::head::Head;
@@ -20,6 +21,8 @@ pub(crate) struct Rows {
     disk: Disk,
     id: u32,
     slots: Slots,
+    /// Never of a key that has a slot.
+    cold: ColdHashes,
     /// Every key on the disk has a slot, so a key without one is unknown.
     all_in_memory: bool,
     /// What [`Rows::peek`] read on other threads, on its way into `slots`.
@@ -48,6 +51,7 @@ impl Rows {
             disk: disk.clone(),
             id: id.0,
             slots: Slots::default(),
+            cold: ColdHashes::default(),
             all_in_memory: disk.is_empty(Space(Content::Heads, id.0))?,
             fetched: Mutex::default(),
             row_bytes: 0,
@@ -91,12 +95,20 @@ impl Rows {
             }
         } else if self.all_in_memory {
             return false;
+        } else if self.cold.contains(key, hash) {
+            return true;
         }
         let Ok(head) = slot.map_or_else(|| self.read_head(key), |slot| Ok(slot.head)) else { return false };
         let matches = head.has_hash(hash);
         let row = (head.live && !matches).then(|| self.read_row(key).ok()).flatten();
         self.fetched.lock().push((key.into(), Slot { row, ..Slot::saved(head) }));
         matches
+    }
+
+    /// Whether the key has this hash, where that is known without its head.
+    #[inline]
+    pub fn has_cold_hash(&self, key: &[u8], hash: Option<u128>) -> bool {
+        self.cold.contains(key, hash)
     }
 
     pub fn head(&mut self, key: &[u8]) -> Result<Head> {
@@ -108,6 +120,7 @@ impl Rows {
 
     fn take_fetched(&mut self) {
         for (key, Slot { head, row, .. }) in std::mem::take(self.fetched.get_mut()) {
+            self.cold.remove(&key, &head);
             let slot = self.slots.entry(key).or_insert(Slot::saved(head));
             if slot.row.is_none() && !slot.row_unsaved {
                 self.row_bytes += size_of_row(&row);
@@ -116,7 +129,18 @@ impl Rows {
         }
     }
 
+    /// Takes the key's hash out of the cold ones, before it gets a slot.
+    fn warm(&mut self, key: &[u8]) {
+        if !self.cold.is_empty() && !self.slots.contains_key(key) {
+            match self.read_head(key) {
+                Ok(head) => self.cold.remove(key, &head),
+                Err(_) => self.cold = ColdHashes::default(),
+            }
+        }
+    }
+
     pub fn set_head(&mut self, key: &[u8], head: Head) {
+        self.warm(key);
         let slot = self.slots.entry(key.into()).or_insert(Slot::saved(head));
         slot.head = head;
         if !std::mem::replace(&mut slot.head_unsaved, true) {
@@ -126,6 +150,7 @@ impl Rows {
 
     /// Sets or, with no row, deletes.
     pub fn set(&mut self, key: Key, head: Head, row: Option<Row>) {
+        self.warm(&key);
         self.row_bytes += size_of_row(&row);
         self.unsaved_bytes += size_of_row(&row) + size_of::<Head>();
         let slot = Slot { head: Head { live: row.is_some(), ..head }, row, head_unsaved: true, row_unsaved: true };
@@ -164,6 +189,7 @@ impl Rows {
     pub fn mark_saved(&mut self) {
         self.slots.values_mut().for_each(|slot| (slot.head_unsaved, slot.row_unsaved) = (false, false));
         self.unsaved_bytes = 0;
+        self.fetched.get_mut().clear();
     }
 
     /// Frees the rows, which must have been saved.
@@ -172,8 +198,15 @@ impl Rows {
         self.row_bytes = 0;
     }
 
-    pub fn evict_heads(&mut self) {
-        self.take_slots();
+    /// Keeps their hashes, in up to `cold_bytes`.
+    pub fn evict_heads(&mut self, cold_bytes: usize) {
+        for (key, slot) in &self.take_slots() {
+            self.cold.insert(key, &slot.head, cold_bytes);
+        }
+    }
+
+    pub fn cold_bytes(&self) -> usize {
+        self.cold.memory_bytes()
     }
 
     pub fn take_slots(&mut self) -> Slots {
@@ -185,7 +218,7 @@ impl Rows {
     pub fn memory_bytes(&self) -> usize {
         // A map that grows holds its old entries and their copies at once.
         let may_grow = self.slots.len() > self.slots.capacity() / 8 * 7;
-        self.slots.capacity() * SLOT_BYTES * if may_grow { 2 } else { 1 } + self.row_bytes
+        self.slots.capacity() * SLOT_BYTES * if may_grow { 2 } else { 1 } + self.row_bytes + self.cold_bytes()
     }
 
     pub fn unsaved_bytes(&self) -> usize {
