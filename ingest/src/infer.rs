@@ -8,6 +8,7 @@ use crate::IngestError;
 /// A source's columns, where it can tell them and `declared` does not already. It may wait for a server.
 pub fn infer_columns(spec: &SourceSpec, declared: Option<&Schema>) -> Result<Option<Schema>, IngestError> {
     match (&spec.origin, declared) {
-        (Origin::Kafka { .. } | Origin::File { .. }, _) => Ok(None),
+        (Origin::Mongo(collection), None) => crate::mongodb::infer(collection, &spec.settings).map(Some),
+        (Origin::Kafka { .. } | Origin::File { .. } | Origin::Mongo(_), _) => Ok(None),
     }
 }

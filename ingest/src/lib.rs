@@ -12,6 +12,7 @@ mod file;
 mod infer;
 mod json;
 mod kafka;
+mod mongodb;
 mod number;
 mod patch;
 mod plain_json;

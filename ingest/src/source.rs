@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::file::FileSource;
 use crate::kafka::KafkaSource;
+use crate::mongodb::MongoSource;
 use crate::{Feed, IngestError};
 
 pub trait Source: Send {
@@ -51,6 +52,7 @@ pub fn open(
         Origin::File { folder, pattern, format } => {
             Box::new(FileSource::open(folder, pattern, *format, feed, progress, mode)?)
         }
+        Origin::Mongo(collection) => Box::new(MongoSource::open(relation, spec, collection, progress, mode)?),
         Origin::Kafka { topic, start } => {
             Box::new(KafkaSource::open(&relation.name, topic, *start, &spec.settings, feed, progress, mode)?)
         }

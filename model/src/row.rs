@@ -115,6 +115,11 @@ impl RowBuilder {
         self.bytes.clear();
     }
 
+    /// Takes back what was appended since [`RowBuilder::as_bytes`] had this length.
+    pub fn truncate(&mut self, length: usize) {
+        self.bytes.truncate(length);
+    }
+
     pub fn finish(&mut self) -> Row {
         let row = Row::from_bytes(&self.bytes);
         self.bytes.clear();

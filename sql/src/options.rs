@@ -1,5 +1,7 @@
 //! A `WITH (...)` list, and the `${X}` variables in its values.
 
+use std::num::NonZeroU32;
+
 use afterimage_model::Micros;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
@@ -62,6 +64,12 @@ impl Options {
 
     pub fn flag(&mut self, name: &'static str) -> Result<Option<bool>, SqlError> {
         self.choice(name, &[("true", true), ("false", false)])
+    }
+
+    pub fn count(&mut self, name: &'static str) -> Result<Option<NonZeroU32>, SqlError> {
+        let Some(option) = self.take(name) else { return Ok(None) };
+        let number = option.value.trim().parse().ok().filter(|number: &NonZeroU32| i32::try_from(number.get()).is_ok());
+        number.map(Some).ok_or_else(|| option.error("write a whole number above 0"))
     }
 
     pub fn duration(&mut self, name: &'static str) -> Result<Option<Micros>, SqlError> {

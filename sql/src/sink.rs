@@ -153,10 +153,8 @@ pub(crate) fn declare(
             (Destination::Topic(topic), &KAFKA_COMPRESSIONS)
         }
         "MONGODB_COLLECTION" => {
-            settings.require("mongodb.url", &to)?;
-            let parts = to.value.split_once('.').filter(|(database, rest)| !database.is_empty() && !rest.is_empty());
-            let (database, collection) = parts.ok_or_else(|| to.error("write 'database.collection'"))?;
-            (Destination::Collection { database: database.to_owned(), collection: collection.to_owned() }, &["none"])
+            let (database, collection) = crate::mongodb::namespace(&to, settings)?;
+            (Destination::Collection { database, collection }, &["none"])
         }
         option => {
             settings.require("elasticsearch.url", &to)?;
@@ -218,7 +216,7 @@ fn parse_topic(options: &mut Options, to: &Setting, key: &[&Type], feed: Feed) -
     if key_format == TopicKeyFormat::None && feed == Feed::Rows {
         return Err(to.error("a table's messages need a key, or its deletes would name no row; change KEY_FORMAT"));
     }
-    let (partitions, replicas) = (count(options, "PARTITIONS")?, count(options, "REPLICAS")?);
+    let (partitions, replicas) = (options.count("PARTITIONS")?, options.count("REPLICAS")?);
     Ok(Topic { name: to.value.clone(), key_format, value_format, key_in_value: true, partitions, replicas })
 }
 
@@ -243,14 +241,8 @@ fn parse_tuning(options: &mut Options, compressions: &[&'static str]) -> Result<
     }
     let compressions: Vec<_> = compressions.iter().map(|&name| (name, name)).collect();
     let compression = options.choice("COMPRESSION", &compressions)?;
-    let (batch_rows, rows_per_second) = (count(options, "BATCH_SIZE")?, count(options, "MAX_RATE")?);
+    let (batch_rows, rows_per_second) = (options.count("BATCH_SIZE")?, options.count("MAX_RATE")?);
     Ok(Tuning { batch_rows, linger, timeout, compression, rows_per_second })
-}
-
-fn count(options: &mut Options, name: &'static str) -> Result<Option<NonZeroU32>, SqlError> {
-    let Some(option) = options.take(name) else { return Ok(None) };
-    let number = option.value.trim().parse().ok().filter(|number: &NonZeroU32| i32::try_from(number.get()).is_ok());
-    number.map(Some).ok_or_else(|| option.error("write a whole number above 0"))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use afterimage_model::{Column, ColumnSet, Micros, Schema, Type, time};
 
 use crate::columns::{add_column, find_column};
 use crate::options::{Options, Setting};
-use crate::{Settings, SqlError};
+use crate::{MongoCollection, Settings, SqlError, mongodb};
 
 /// How to read a source table.
 #[derive(Clone, Debug)]
@@ -36,6 +36,7 @@ pub enum Origin {
         pattern: String,
         format: FileFormat,
     },
+    Mongo(MongoCollection),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +105,12 @@ pub(crate) fn declare(
     options.finish()?;
     let (origin, description) = origin
         .ok_or_else(|| SqlError::new("say where the table is read from: WITH (KAFKA_TOPIC = ... or FILE = ...)"))?;
+    // A database's changes are set aside as Debezium events, which is how they are decoded again.
+    let format = match (&origin, format) {
+        (Origin::Mongo(_), Some(_)) => return Err(SqlError::new("a database has no VALUE_FORMAT; remove it")),
+        (Origin::Mongo(_), None) => Some(ValueFormat::DebeziumJson),
+        (_, format) => format,
+    };
     let format = format.ok_or_else(|| SqlError::new("add VALUE_FORMAT, such as 'DEBEZIUM_JSON' or 'JSON'"))?;
     let mut spec = SourceSpec {
         origin,
@@ -118,6 +125,9 @@ pub(crate) fn declare(
 
     let mut schema = columns(&spec)?;
     spec.rest = rest.map(|option| rest_column(&option, &mut schema)).transpose()?;
+    if let Origin::Mongo(_) = spec.origin {
+        mongodb::check_key(&schema)?;
+    }
     let column = |option: &Setting, name: &str| {
         find_column(&schema, name.trim().trim_matches(['`', '"'])).map_err(|error| error.at(option.at))
     };
@@ -166,7 +176,7 @@ fn parse_origin(
     settings: &Settings,
     folder: &Path,
 ) -> Result<Option<(Origin, String)>, SqlError> {
-    let mut given = ["KAFKA_TOPIC", "FILE"].map(|name| options.take(name)).into_iter().flatten();
+    let mut given = ["KAFKA_TOPIC", "FILE", "MONGODB_COLLECTION"].map(|name| options.take(name)).into_iter().flatten();
     let Some(option) = given.next() else { return Ok(None) };
     if let Some(second) = given.next() {
         return Err(second.error(format!("the table is already read from {}; keep one", option.name)));
@@ -175,6 +185,8 @@ fn parse_origin(
         let format = options.choice("FILE_FORMAT", &[("LINES", FileFormat::Lines), ("KCAT", FileFormat::Kcat)])?;
         let format = format.unwrap_or(FileFormat::Lines);
         Origin::File { folder: folder.to_owned(), pattern: option.value.clone(), format }
+    } else if option.name == "MONGODB_COLLECTION" {
+        Origin::Mongo(mongodb::parse(&option, options, settings)?)
     } else {
         settings.require("kafka.bootstrap.servers", &option)?;
         let start = options.take("START").map(|option| parse_start(&option)).transpose()?;

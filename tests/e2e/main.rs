@@ -10,6 +10,7 @@ mod harness;
 mod kafka;
 mod kafka_capture;
 mod model;
+mod mongodb_source;
 mod servers;
 mod serving;
 mod topic;

@@ -17,6 +17,7 @@ impl Update {
     /// A change stream's `updateDescription`.
     pub fn from_description(description: &[u8]) -> Result<Update, String> {
         let (mut truncations, mut others) = (Update::default(), Update::default());
+        let mut spelled_out = None;
         members(description, |name, value| match (name, value) {
             (_, b"null") => Ok(()),
             (b"updatedFields", _) => {
@@ -35,9 +36,14 @@ impl Update {
                 })?;
                 truncations.add(path.ok_or(Malformed)?, Action::Resize(size.ok_or(Malformed)?))
             }),
+            (b"disambiguatedPaths", _) => {
+                spelled_out = Some(value);
+                Ok(())
+            }
             _ => Ok(()),
         })?;
         truncations.0.extend(others.0);
+        spelled_out.map(|paths| members(paths, |path, parts| truncations.spell_out(path, parts))).transpose()?;
         Ok(truncations)
     }
 
@@ -76,6 +82,17 @@ impl Update {
 
     fn add(&mut self, escaped_path: &[u8], action: Action) -> Result<(), String> {
         self.push(text(escaped_path)?.split('.').map(str::to_owned).collect(), action)
+    }
+
+    /// A dot can be part of a name. The server then gives the path's parts, though Debezium drops them.
+    fn spell_out(&mut self, escaped_path: &[u8], parts: &[u8]) -> Result<(), String> {
+        let (dotted, mut path) = (text(escaped_path)?, Vec::new());
+        items(parts, |part| text(unquoted(part).unwrap_or(part)).map(|part| path.push(part.into_owned())))?;
+        if let Some(step) = self.0.iter_mut().find(|step| step.path.join(".") == dotted) {
+            path.truncate(MAX_PATH_DEPTH);
+            step.path = path;
+        }
+        Ok(())
     }
 
     fn add_each(&mut self, object: &[u8], action: fn(&[u8]) -> Action) -> Result<(), String> {

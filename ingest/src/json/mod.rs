@@ -13,7 +13,7 @@ mod value;
 
 pub(crate) use canonical::Json;
 pub(crate) use hint::{Hint, SchemaCache};
-pub(crate) use image::{ImageReader, read_column};
+pub(crate) use image::{ImageReader, read_column, read_key_column};
 pub(crate) use message_key::key_of_message;
 pub(crate) use rest::rest_cell;
 pub(crate) use scan::{Cursor, Malformed, integer, items, members, unquoted};

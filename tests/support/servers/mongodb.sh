@@ -24,4 +24,7 @@ sys.exit(not admin.command("hello")["isWritablePrimary"])
 EOF
 }
 
-variables() { show MONGODB_URL "mongodb://127.0.0.1:$(port wire)/?replicaSet=rs0"; }
+variables() {
+  show MONGODB_URL "mongodb://127.0.0.1:$(port wire)/?replicaSet=rs0"
+  show MONGODB_PROGRAMS "$cache/mongodb/bin"
+}
