@@ -7,19 +7,24 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import cargo, history, ingest
+from bench import backfill, cargo, freshness, history, ingest
 from bench.afterimage import Afterimage
 from bench.measure import BenchError
 from bench.shop import Shop
+
+# The input of each workload that has none of its own.
+INPUTS = {"history": "nightly", "freshness": "fan-out", "backfill": "load"}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description="Benchmarks afterimage beside its peers.")
     add = parser.add_argument
-    add("workload", choices=["load", "nightly", "sale", "fan-out", "history"])
+    add("workload", choices=["load", "nightly", "sale", "fan-out", "history", "freshness", "backfill"])
     add("--products", type=int, default=200_000, help="default: %(default)s")
     add("--nights", type=int, help="counting the load; default: 10 for nightly, 30 for history")
     add("--shape", choices=["mysql", "mongodb"], default="mysql", help="of product events; default: %(default)s")
+    add("--rate", type=int, default=5000, help="changes a second, for freshness; default: %(default)s")
+    add("--seconds", type=int, default=15, help="of each phase of freshness; default: %(default)s")
     add("--seed", type=int, default=1)
     add("--runs", type=int, default=5, help="timed runs of each engine or query; default: %(default)s")
     add("--peers", nargs="*", choices=list(ingest.PEERS), help="default: every peer that can run the workload")
@@ -27,7 +32,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--memory", help="afterimage's --memory; default: its own")
     add("--binary", type=Path, help="default: build the release binary")
     add("--keep", action="store_true", help="keep the input and the results, and print where")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if arguments.workload in ("freshness", "backfill") and arguments.shape != "mysql":
+        parser.error(f"{arguments.workload} runs on the MySQL shape")
+    return arguments
 
 
 def main() -> None:
@@ -44,7 +52,7 @@ def main() -> None:
     try:
         shop = Shop(
             folder=folder / "input",
-            workload="nightly" if is_history else arguments.workload,
+            workload=INPUTS.get(arguments.workload, arguments.workload),
             shape=arguments.shape,
             products=arguments.products,
             nights=arguments.nights or (30 if is_history else 10),
@@ -55,6 +63,10 @@ def main() -> None:
         ours = Afterimage(binary, shop, folder / "afterimage", arguments.memory)
         if is_history:
             history.run(ours, shop, folder, arguments.runs)
+        elif arguments.workload == "freshness":
+            freshness.run(ours, shop, folder, arguments.rate, arguments.seconds)
+        elif arguments.workload == "backfill":
+            backfill.run(ours, shop, folder, arguments.runs)
         else:
             ingest.run(ours, shop, folder, arguments.runs, arguments.peers)
     finally:

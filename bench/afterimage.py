@@ -46,11 +46,12 @@ class Afterimage:
         }
 
     @contextmanager
-    def serve(self) -> Iterator[Callable[[str], bytes]]:
-        """Yields a function that answers a query with JSON lines, over one kept connection."""
+    def serve(self, *arguments: str | Path) -> Iterator[Callable[[str], bytes]]:
+        """Yields a function that answers a query with JSON lines, over one kept connection to `serve` or `run`."""
         port = free_port()
         addresses = {"AFTERIMAGE_HTTP": f"127.0.0.1:{port}", "AFTERIMAGE_PG": "127.0.0.1:0"}
-        with subprocess.Popen(self.command("serve"), env=os.environ | addresses, stdout=subprocess.DEVNULL) as server:
+        command = self.command(*(arguments or ["serve"]))
+        with subprocess.Popen(command, env=os.environ | addresses, stdout=subprocess.DEVNULL) as server:
             try:
                 with closing(connect(port, server)) as connection:
                     yield lambda query: post(connection, query)

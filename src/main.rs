@@ -8,6 +8,7 @@ mod pipeline_file;
 mod report;
 mod serving;
 mod signals;
+mod sinks;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -44,6 +45,8 @@ enum Command {
     Status(commands::status::Args),
     /// Apply set-aside records again, after a fix to the pipeline
     Retry(commands::retry::Args),
+    /// Compare a sink's target with its table, and mend it
+    Verify(commands::verify::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => commands::demo::run(&args, &globals),
         Command::Status(args) => commands::status::run(&args, &globals),
         Command::Retry(args) => commands::retry::run(&args, &globals),
+        Command::Verify(args) => commands::verify::run(&args, &globals),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "afterimage", &mut std::io::stdout());
             Ok(Outcome::Done)

@@ -27,6 +27,7 @@ mod file;
 mod manifest;
 mod read;
 mod rejects;
+mod sinks;
 mod snapshot;
 mod store;
 #[cfg(test)]
@@ -37,8 +38,9 @@ mod writer;
 pub use backend::{Backend, Folder, Hold};
 pub use error::{HistoryError, Result};
 pub use file::Meta;
-pub use read::{Cells, KeyRange, Portions, Slice, Table};
+pub use read::{Cells, KeyRange, Pick, Portions, Revision, Slice, Table};
 pub use rejects::{REJECTS, RejectId, StoredReject, relation as rejects_relation};
+pub use sinks::{Cursor, Refusal, SinkLog, SinkState, SinkStatus, Span};
 pub use snapshot::{Snapshot, Stamp};
 pub use store::Store;
 pub use writer::{Commit, Writer};

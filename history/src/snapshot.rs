@@ -34,6 +34,10 @@ impl Snapshot {
         self.manifest.number
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub fn catalog(&self) -> &Arc<Catalog> {
         &self.manifest.catalog
     }

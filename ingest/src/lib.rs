@@ -26,6 +26,6 @@ mod time_pattern;
 pub use error::IngestError;
 pub use feed::{Feed, MAX_RECORD_BYTES};
 pub use infer::infer_columns;
-pub use kafka::client_config;
+pub use kafka::{KafkaContext, kafka_client};
 pub use sample::{Sample, sample};
 pub use source::{Flow, Mode, Source, open};

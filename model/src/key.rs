@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 
 use crate::cell::{self, Cell};
-use crate::{Row, Schema, Type};
+use crate::{Row, RowBuilder, Schema, Type};
 
 /// An ObjectId in hex fits without an allocation.
 pub type Key = SmallVec<[u8; 32]>;
@@ -67,6 +67,30 @@ pub fn prefix_len<'a>(key: &[u8], types: impl Iterator<Item = &'a Type>) -> usiz
     })
 }
 
+/// A row that has only its key columns: the reverse of [`of_row`].
+pub fn to_row(mut key: &[u8], schema: &Schema) -> Row {
+    let mut cells = vec![None; schema.columns.len()];
+    for (&index, column) in schema.key.iter().zip(schema.key_columns()) {
+        let value;
+        (value, key) = key.split_at(prefix_len(key, std::iter::once(&column.ty)));
+        cells[index] = match (value[0], &column.ty) {
+            (NULL, _) => None,
+            (PRESENT, Type::Float | Type::Double) => {
+                let bits = value[1..].iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+                Some((if bits >> 63 == 0 { !bits } else { bits ^ 1 << 63 }).to_le_bytes().to_vec())
+            }
+            (PRESENT, _) => {
+                let is_escape = |at: usize| value[at - 1] == 0;
+                Some((1..value.len() - 2).filter(|&at| !is_escape(at)).map(|at| value[at]).collect())
+            }
+            _ => Some(value[1..].iter().rev().copied().collect()),
+        };
+    }
+    let mut row = RowBuilder::default();
+    cells.iter().for_each(|cell| row.cell(cell.as_deref()));
+    row.finish()
+}
+
 /// Decides which shard owns a key.
 pub fn routing_hash(key: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(key)
@@ -75,7 +99,7 @@ pub fn routing_hash(key: &[u8]) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::RowBuilder;
+    use crate::Column;
 
     fn encode(ty: &Type, fill: impl FnOnce(&mut RowBuilder)) -> Key {
         let mut row = RowBuilder::default();
@@ -93,6 +117,21 @@ mod tests {
         assert!(floats.map(|value| encode(&Type::Double, |row| row.float(value))).is_sorted_by(|a, b| a < b));
         let strings = ["", "\0", "a", "a\0", "a\0\0", "a\x01", "ab", "한"];
         assert!(strings.map(|text| encode(&Type::String, |row| row.bytes(text.as_bytes()))).is_sorted_by(|a, b| a < b));
+    }
+
+    #[test]
+    fn a_key_gives_back_its_columns() {
+        let types = [Type::Double, Type::Int, Type::Bytes, Type::String, Type::BigInt, Type::Double];
+        let schema = Schema { columns: types.map(|ty| Column::new("c", ty)).into(), key: vec![2, 4, 3, 0, 5] };
+        let mut row = RowBuilder::default();
+        row.float(-2.5);
+        row.null();
+        row.bytes(b"\0\xff\0\0a\0");
+        row.null();
+        row.integer(-300);
+        row.float(7.0);
+        let row = row.finish();
+        assert_eq!(to_row(&of_row(&row, &schema), &schema), row);
     }
 
     #[test]

@@ -30,6 +30,7 @@ mod form;
 mod output;
 mod planner;
 mod pushdown;
+mod refusals;
 mod scan;
 mod schemas;
 mod service;

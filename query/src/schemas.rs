@@ -11,8 +11,8 @@ use datafusion::common::Result;
 
 use crate::form::Form;
 use crate::scan::Provider;
-use crate::system;
 use crate::view::View;
+use crate::{refusals, system};
 
 pub const CATALOG: &str = "afterimage";
 pub const PUBLIC: &str = "public";
@@ -56,7 +56,10 @@ impl SchemaProvider for System {
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         Ok(match name {
-            "rejects" => Some(Arc::new(Provider::new(&self.0, afterimage_history::rejects_relation(), Form::Rejects))),
+            "rejects" => Some(refusals::added_to(
+                Provider::new(&self.0, afterimage_history::rejects_relation(), Form::Rejects),
+                &self.0,
+            )?),
             "status" => Some(system::status(&self.0)?),
             _ => None,
         })

@@ -25,6 +25,8 @@ pub struct SinkSpec {
     pub description: String,
     /// The relation's columns that name a row in the target.
     pub key: Vec<usize>,
+    /// `key` comes from the option `KEY`.
+    pub key_is_given: bool,
     /// Leaves out what the store holds when the sink is first run.
     pub starts_now: bool,
     pub tuning: Tuning,
@@ -54,7 +56,7 @@ pub struct Topic {
     pub value_format: TopicValueFormat,
     /// False where the key's columns are only in the message's key, as ksqlDB has them.
     pub key_in_value: bool,
-    /// With either of these, a missing topic is created.
+    /// For creating the topic if it is missing. The defaults are the broker's.
     pub partitions: Option<NonZeroU32>,
     pub replicas: Option<NonZeroU32>,
 }
@@ -144,7 +146,8 @@ pub(crate) fn declare(
     if let Some(second) = given.next() {
         return Err(second.error(format!("the sink already writes to {}; keep one", to.name)));
     }
-    let key = parse_key(&mut options, relation, feed)?;
+    let given_key = parse_key(&mut options, relation, feed)?;
+    let (key_is_given, key) = (given_key.is_some(), given_key.unwrap_or_else(|| relation.schema.key.clone()));
     let (destination, compressions): (_, &[_]) = match to.name.as_str() {
         "KAFKA_TOPIC" => {
             settings.require("kafka.bootstrap.servers", &to)?;
@@ -173,11 +176,22 @@ pub(crate) fn declare(
     let tuning = parse_tuning(&mut options, compressions)?;
     options.finish()?;
     let (from, description) = (relation.name.clone(), format!("{} '{}'", to.name, to.written));
-    Ok(SinkSpec { name, from, feed, destination, description, key, starts_now, tuning, settings: settings.clone() })
+    Ok(SinkSpec {
+        name,
+        from,
+        feed,
+        destination,
+        description,
+        key,
+        key_is_given,
+        starts_now,
+        tuning,
+        settings: settings.clone(),
+    })
 }
 
-fn parse_key(options: &mut Options, relation: &Relation, feed: Feed) -> Result<Vec<usize>, SqlError> {
-    let Some(option) = options.take("KEY") else { return Ok(relation.schema.key.clone()) };
+fn parse_key(options: &mut Options, relation: &Relation, feed: Feed) -> Result<Option<Vec<usize>>, SqlError> {
+    let Some(option) = options.take("KEY") else { return Ok(None) };
     let mut key = Vec::new();
     for name in option.value.split(',') {
         let name = name.trim().trim_matches(['`', '"']);
@@ -190,7 +204,7 @@ fn parse_key(options: &mut Options, relation: &Relation, feed: Feed) -> Result<V
         }
         key.push(column);
     }
-    Ok(key)
+    Ok(Some(key))
 }
 
 fn parse_topic(options: &mut Options, to: &Setting, key: &[&Type], feed: Feed) -> Result<Topic, SqlError> {

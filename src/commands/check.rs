@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use afterimage_engine::describe;
 use afterimage_ingest::Sample;
 use afterimage_model::{Definition, Relation};
-use afterimage_sql::{Body, JoinKind, JoinPlan, SourceSpec, ValueFormat};
+use afterimage_sink::Plan;
+use afterimage_sql::{Body, Feed, JoinKind, JoinPlan, SourceSpec, ValueFormat};
 use anyhow::Context;
 use itertools::Itertools;
 
@@ -38,6 +39,10 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
         let key = schema.key_columns().map(|column| &column.name).join(", ");
         writeln!(out, "  {name} ({} columns, key {key}) <- {from}", schema.columns.len())?;
     }
+    for sink in &pipeline.sinks {
+        let from = if sink.feed == Feed::Changes { format!("changes('{}')", sink.from) } else { sink.from.clone() };
+        writeln!(out, "  {} ({}) <- {from}", sink.name, sink.description)?;
+    }
 
     writeln!(out, "\nChanges to {}", store.location())?;
     binding.changes.iter().try_for_each(|change| writeln!(out, "  {change}"))?;
@@ -58,6 +63,17 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
                 outcome = Outcome::Failed;
             }
         }
+    }
+
+    if !pipeline.sinks.is_empty() {
+        writeln!(out, "\nSinks")?;
+    }
+    for plan in Plan::all(&pipeline) {
+        let lines = afterimage_sink::check(&plan).unwrap_or_else(|error| {
+            outcome = Outcome::Failed;
+            vec![format!("error: {}", describe(&error))]
+        });
+        lines.iter().try_for_each(|line| writeln!(out, "  {}: {line}", plan.spec.name))?;
     }
     Ok(outcome)
 }

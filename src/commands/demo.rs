@@ -60,7 +60,7 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
         "A shop resends its {} products on each of {NIGHTS} nights; about a tenth have changed.\n",
         SHOP.products
     );
-    let outcome = capture(pipeline, &store, globals, Mode::Once, &stop)?;
+    let outcome = capture(pipeline, &store, globals, Mode::Once, &stop, || Ok(()))?;
     if outcome != Outcome::Done {
         return Ok(outcome);
     }
@@ -78,7 +78,8 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let read_through = statuses.values().filter_map(|status| status.complete_through).max().unwrap_or(0);
     std::thread::scope(|scope| {
         let shop = scope.spawn(|| go_on(input.path(), read_through, &stop));
-        let outcome = pipeline_file::load(&file).and_then(|again| capture(again, &store, globals, Mode::Tail, &stop));
+        let outcome =
+            pipeline_file::load(&file).and_then(|again| capture(again, &store, globals, Mode::Tail, &stop, || Ok(())));
         stop.store(true, Ordering::Relaxed);
         shop.join().expect("the shop does not panic")?;
         outcome

@@ -7,3 +7,4 @@ pub mod run;
 pub mod serve;
 pub mod sql;
 pub mod status;
+pub mod verify;

@@ -13,4 +13,5 @@ mod model;
 mod mongodb_source;
 mod servers;
 mod serving;
+mod sinks;
 mod topic;

@@ -1,13 +1,15 @@
 //! A topic on a real broker, as its producers and administrators see it.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
 use crate::harness::wait_for;
 use crate::servers::{unique, variable};
@@ -84,6 +86,32 @@ impl Topic {
         list.add_partition_offset(&self.name, partition, Offset::Offset(offset)).unwrap();
         let done = block_on(self.admin().delete_records(&list, &AdminOptions::new())).unwrap();
         done.elements()[0].error().unwrap();
+    }
+
+    /// Every message, in each partition's order.
+    pub fn messages(&self) -> Vec<Message> {
+        let mut config = self.config();
+        config.set("group.id", "reader").set("enable.auto.commit", "false").set("enable.partition.eof", "true");
+        let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "10").create().unwrap();
+        let metadata = consumer.fetch_metadata(Some(&self.name), TIMEOUT).unwrap();
+        let (mut list, mut messages) = (TopicPartitionList::new(), Vec::new());
+        for partition in metadata.topics()[0].partitions() {
+            list.add_partition_offset(&self.name, partition.id(), Offset::Beginning).unwrap();
+        }
+        consumer.assign(&list).unwrap();
+        let text = |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        let mut ended = HashSet::new();
+        while ended.len() < list.count() {
+            match consumer.poll(TIMEOUT).unwrap() {
+                Err(KafkaError::PartitionEOF(partition)) => _ = ended.insert(partition),
+                polled => {
+                    let read = polled.unwrap();
+                    let (key, value, time_ms) = (text(read.key()), text(read.payload()), read.timestamp().to_millis());
+                    messages.push(Message { partition: read.partition(), key, value, time_ms });
+                }
+            }
+        }
+        messages
     }
 
     /// What a lag tool sees of a consumer group.

@@ -3,10 +3,12 @@
 mod cells;
 mod latest;
 mod ranges;
+mod revisions;
 mod slice;
 mod table;
 
 pub use cells::Cells;
 pub use ranges::KeyRange;
+pub use revisions::{Pick, Revision};
 pub use slice::Slice;
 pub use table::{Portions, Table};

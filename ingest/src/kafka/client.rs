@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use afterimage_sql::Settings;
 use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, Statistics};
@@ -14,7 +14,7 @@ use crate::IngestError;
 pub(super) type Client = BaseConsumer<Context>;
 
 #[derive(Default)]
-pub(super) struct Context {
+pub struct Context {
     /// The end of each partition, as last heard.
     pub ends: Mutex<BTreeMap<i32, i64>>,
     /// The id of the topic that the offsets belong to, from when it is known.
@@ -23,8 +23,12 @@ pub(super) struct Context {
     pub trouble: Mutex<Option<(String, bool)>>,
 }
 
-/// `defaults`, with the pipeline's `kafka.*` settings over them.
-pub fn client_config(settings: &Settings, defaults: &[(&str, &str)]) -> ClientConfig {
+/// A client of any kind, set up with `defaults` and the pipeline's `kafka.*` settings over them.
+pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    settings: &Settings,
+    defaults: &[(&str, &str)],
+    context: C,
+) -> Result<T, IngestError> {
     let mut config = ClientConfig::new();
     config
         .set("client.id", "afterimage")
@@ -33,7 +37,15 @@ pub fn client_config(settings: &Settings, defaults: &[(&str, &str)]) -> ClientCo
     for (name, value) in defaults.iter().copied().chain(settings.kafka().map(|(name, value)| (name, value.expose()))) {
         config.set(name, value);
     }
-    config
+    config.create_with_context(context).map_err(|error| {
+        IngestError::Setup(match error {
+            // librdkafka's own words would repeat the value, which may be a secret.
+            KafkaError::ClientConfig(_, _, name, _) => {
+                format!("the setting 'kafka.{name}' is unknown, or its value is wrong")
+            }
+            other => format!("could not set up the Kafka client: {other}"),
+        })
+    })
 }
 
 pub(super) fn connect(settings: &Settings, table: &str) -> Result<Client, IngestError> {
@@ -52,15 +64,7 @@ pub(super) fn connect(settings: &Settings, table: &str) -> Result<Client, Ingest
         ("max.partition.fetch.bytes", "4194304"),
         ("queued.max.messages.kbytes", "16384"),
     ];
-    client_config(settings, &defaults).create_with_context(Context::default()).map_err(|error| {
-        IngestError::Setup(match error {
-            // librdkafka's own words would repeat the value, which may be a secret.
-            KafkaError::ClientConfig(_, _, name, _) => {
-                format!("the setting 'kafka.{name}' is unknown, or its value is wrong")
-            }
-            other => format!("could not set up the Kafka client: {other}"),
-        })
-    })
+    create(settings, &defaults, Context::default())
 }
 
 impl ClientContext for Context {

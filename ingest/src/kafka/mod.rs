@@ -17,8 +17,8 @@ use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-pub use self::client::client_config;
 use self::client::{Client, connect};
+pub use self::client::{Context as KafkaContext, create as kafka_client};
 use self::fetch::{Fetched, Fetcher};
 use crate::feed::{BATCH_BYTES, Feed};
 use crate::source::resume;

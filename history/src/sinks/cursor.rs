@@ -1,0 +1,55 @@
+//! How far a sink has come. Part of the stored format.
+
+use std::ops::RangeInclusive;
+
+use afterimage_model::{Micros, RelationId};
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::as_hex;
+
+/// Past this, spans are joined even though what lies between them is then sent again.
+const MOST_OWED: usize = 32;
+
+/// The target has every change up to the commit `through`, but for those that are `owed`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cursor {
+    pub relation: RelationId,
+    /// A hash of all that decides where and how a row is written. A cursor is void under another.
+    pub layout: String,
+    /// The names of the columns that the target has been sent.
+    pub columns: Vec<String>,
+    pub through: u64,
+    /// Oldest first.
+    pub owed: Vec<Span>,
+}
+
+/// The changes of some commits, from one key on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    /// 0 where the sink is being filled.
+    pub after: u64,
+    pub through: u64,
+    #[serde(with = "as_hex")]
+    pub from_key: Vec<u8>,
+    /// When its oldest change was committed.
+    pub since: Micros,
+}
+
+impl Span {
+    pub fn commits(&self) -> RangeInclusive<u64> {
+        self.after + 1..=self.through
+    }
+}
+
+impl Cursor {
+    /// Moves past a span without having sent it. Only the first span is ever begun, so a later one can grow.
+    pub fn owe(&mut self, span: Span) {
+        self.through = span.through;
+        let is_crowded = self.owed.len() >= MOST_OWED;
+        match &mut self.owed[..] {
+            [_, .., last] if last.through == span.after || is_crowded => last.through = span.through,
+            _ => self.owed.push(span),
+        }
+    }
+}

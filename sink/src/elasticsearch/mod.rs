@@ -1,0 +1,190 @@
+//! An index or a data stream of Elasticsearch 7 to 9, or of OpenSearch.
+
+mod bulk;
+mod http;
+mod mapping;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use afterimage_model::{Micros, Op, time};
+use afterimage_sql::SinkSpec;
+use itertools::Itertools;
+use reqwest::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use self::bulk::Write;
+use self::http::Http;
+use crate::error::{Result, SinkError};
+use crate::json::{self, ObjectWriter, Spelling};
+use crate::shape::{Item, Shape};
+use crate::target::{Batch, Capacity, Id, Listing, Target, Verdict};
+
+/// A document cannot hold fields of these names.
+const RESERVED: [&str; 12] = [
+    "_id",
+    "_index",
+    "_type",
+    "_source",
+    "_routing",
+    "_version",
+    "_seq_no",
+    "_primary_term",
+    "_field_names",
+    "_ignored",
+    "_tier",
+    "_doc_count",
+];
+const PAGE: usize = 1000;
+const SCROLL: &str = "2m";
+
+pub(crate) struct Index {
+    http: Http,
+    name: String,
+    is_data_stream: bool,
+    shape: Arc<Shape>,
+    /// Each column's field, if it has one.
+    fields: Vec<Option<String>>,
+    writer: ObjectWriter,
+    adds_timestamp: bool,
+}
+
+impl Index {
+    pub fn open(spec: &SinkSpec, shape: &Arc<Shape>, name: &str, is_data_stream: bool) -> Result<Self> {
+        let sent = &shape.sent;
+        let field = |(at, name): (usize, &String)| match name.as_str() {
+            "_id" if sent.key == [at] && !shape.is_append_only() => None,
+            name if RESERVED.contains(&name) => Some(shape.free_name(name)),
+            name => Some(name.to_owned()),
+        };
+        let fields = sent.columns.iter().map(|column| &column.name).enumerate().map(field).collect_vec();
+        Ok(Self {
+            http: Http::new(spec)?,
+            name: name.to_owned(),
+            is_data_stream,
+            shape: Arc::clone(shape),
+            writer: ObjectWriter::new(&sent.columns, Spelling::Plain, |at, _| fields[at].clone()),
+            adds_timestamp: shape.is_append_only() && !fields.iter().flatten().any(|name| name == "@timestamp"),
+            fields,
+        })
+    }
+
+    fn document(&self, item: &Item) -> Vec<u8> {
+        let mut out = Vec::with_capacity(item.row.bytes().len() * 3);
+        self.writer.write(&mut out, &item.row);
+        if self.adds_timestamp {
+            out.pop();
+            out.extend(format!(r#","@timestamp":"{}"}}"#, time::format(item.origin.time)).bytes());
+        }
+        out
+    }
+
+    /// An id is unique only within one backing index, so after a rollover `create` would take a document twice.
+    fn already_held(&self, writes: &[Write]) -> Result<HashSet<String>> {
+        let mut held = HashSet::new();
+        self.refresh()?;
+        for writes in writes.chunks(PAGE) {
+            let ids = writes.iter().map(|write| &write.id).collect_vec();
+            let search = json!({"size": 2 * PAGE, "_source": false, "query": {"ids": {"values": ids}}});
+            let reply = self.http.call(Method::POST, &[&self.name, "_search"], "", Some(&search))?;
+            // A login that may only write cannot be spared the repeat.
+            if reply.status != StatusCode::FORBIDDEN {
+                held.extend(hits(&reply.json()?).filter_map(|hit| Some(hit["_id"].as_str()?.to_owned())));
+            }
+        }
+        Ok(held)
+    }
+
+    fn refresh(&self) -> Result<()> {
+        let reply = self.http.call(Method::POST, &[&self.name, "_refresh"], "", None)?;
+        if reply.status == StatusCode::FORBIDDEN { Ok(()) } else { reply.json::<Value>().map(drop) }
+    }
+}
+
+impl Target for Index {
+    fn capacity(&self) -> Capacity {
+        Capacity { lanes: 4, batch_rows: 1000 }
+    }
+
+    fn exists(&self) -> Result<bool> {
+        let reply = self.http.call(Method::HEAD, &[&self.name], "", None)?;
+        match reply.status {
+            StatusCode::NOT_FOUND => Ok(false),
+            status if status.is_success() => Ok(true),
+            status => Err(http::failure(status, &Value::Null)),
+        }
+    }
+
+    fn warnings(&self) -> Result<Vec<String>> {
+        Ok(self.unmapped()?.iter().map(|field| format!("the mappings are strict, and lack {field}")).collect())
+    }
+
+    fn prepare(&self, exists: bool) -> Result<()> {
+        if exists { self.extend_mappings() } else { self.create() }
+    }
+
+    fn send(&self, batch: Batch<'_>) -> Result<Vec<Verdict>> {
+        let version = Write::version_at(batch.as_of).filter(|_| !self.shape.is_append_only());
+        let write = |item: &&Item| Write {
+            id: self.shape.id(item),
+            document: (item.op != Op::Delete).then(|| self.document(item)),
+            version,
+        };
+        let writes = batch.items.iter().map(write).collect_vec();
+        // Of several writes to one id only the last counts, so that a retry cannot put an earlier one on top.
+        let mut spared =
+            if self.is_data_stream && batch.may_repeat { self.already_held(&writes)? } else { HashSet::new() };
+        let is_needed = writes.iter().rev().map(|write| spared.insert(write.id.clone())).collect_vec();
+        let mut needed = writes
+            .into_iter()
+            .zip(is_needed.iter().rev())
+            .filter_map(|(it, needed)| needed.then_some(it))
+            .collect_vec();
+        let mut verdicts = self.bulk(&mut needed)?.into_iter();
+        Ok(is_needed
+            .iter()
+            .rev()
+            .map(|needed| needed.then(|| verdicts.next()).flatten().unwrap_or(Verdict::Taken))
+            .collect())
+    }
+
+    fn identify(&self, item: &Item) -> (Id, u64) {
+        (self.shape.id(item).into_bytes(), json::digest_of_text(&self.document(item)))
+    }
+
+    fn list(&self, each: Listing<'_>) -> Result<()> {
+        self.refresh()?;
+        let (first, query) = (json!({"size": PAGE, "sort": ["_doc"]}), format!("scroll={SCROLL}"));
+        let mut page: Value = self.http.call(Method::POST, &[&self.name, "_search"], &query, Some(&first))?.json()?;
+        loop {
+            if page["timed_out"] == true || page["_shards"]["successful"] != page["_shards"]["total"] {
+                return Err(SinkError::Unreachable("Elasticsearch could not search every shard".to_owned()));
+            }
+            if hits(&page).next().is_none() {
+                let done = json!({"scroll_id": page["_scroll_id"]});
+                return self.http.call(Method::DELETE, &["_search", "scroll"], "", Some(&done)).map(drop);
+            }
+            for hit in hits(&page) {
+                each(hit["_id"].as_str().unwrap_or_default().into(), Some(json::digest(&hit["_source"])));
+            }
+            let next = json!({"scroll": SCROLL, "scroll_id": page["_scroll_id"]});
+            page = self.http.call(Method::POST, &["_search", "scroll"], "", Some(&next))?.json()?;
+        }
+    }
+
+    fn remove(&self, ids: &[Id], as_of: Micros) -> Result<()> {
+        let delete = |id: &Id| Write {
+            id: String::from_utf8_lossy(id).into(),
+            document: None,
+            version: Write::version_at(as_of),
+        };
+        self.bulk(&mut ids.iter().map(delete).collect_vec())?.into_iter().try_for_each(|verdict| match verdict {
+            Verdict::Taken | Verdict::Superseded(_) => Ok(()),
+            Verdict::Later(reason) | Verdict::Refused(reason) => Err(SinkError::Unreachable(reason)),
+        })
+    }
+}
+
+fn hits(page: &Value) -> impl Iterator<Item = &Value> {
+    page["hits"]["hits"].as_array().into_iter().flatten()
+}

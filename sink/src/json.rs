@@ -1,0 +1,109 @@
+//! Rows as JSON, spelled as each kind of reader expects.
+
+use afterimage_model::time::MILLISECOND;
+use afterimage_model::{Cell, Column, Row, Type, cell, text};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+/// In all of them bytes are base64, and decimals are numbers with all their digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Spelling {
+    /// Dates and times are ISO 8601, and a `JSON` column is embedded.
+    Plain,
+    /// Dates are days, times of day are microseconds, and a `JSON` column is a string.
+    Debezium,
+    /// Dates are days, and times are milliseconds.
+    Ksql,
+}
+
+/// Writes some of a row's columns as an object, with explicit nulls.
+pub(crate) struct ObjectWriter {
+    /// For each column that is written, its quoted name and a colon.
+    members: Vec<Option<(Vec<u8>, Type)>>,
+    spelling: Spelling,
+}
+
+impl ObjectWriter {
+    /// `field` gives the name under which a column is written, if it is.
+    pub fn new(columns: &[Column], spelling: Spelling, field: impl Fn(usize, &str) -> Option<String>) -> Self {
+        let member = |(at, column): (usize, &Column)| {
+            let mut label = Vec::new();
+            text::write_json_string(&mut label, &field(at, &column.name)?);
+            label.push(b':');
+            Some((label, column.ty.clone()))
+        };
+        Self { members: columns.iter().enumerate().map(member).collect(), spelling }
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>, row: &Row) {
+        let members = self.members.iter().zip(row.cells()).filter_map(|(member, cell)| Some((member.as_ref()?, cell)));
+        text::write_list(out, *b"{}", members, |out, ((label, ty), cell)| {
+            out.extend_from_slice(label);
+            write_value(out, cell, ty, self.spelling);
+        });
+    }
+}
+
+pub(crate) fn write_value(out: &mut Vec<u8>, cell: Cell<'_>, ty: &Type, spelling: Spelling) {
+    let Some(bytes) = cell else { return out.extend_from_slice(b"null") };
+    let member = |out: &mut Vec<u8>, name: &str, cell: Cell<'_>, ty: &Type| {
+        text::write_json_string(out, name);
+        out.push(b':');
+        write_value(out, cell, ty, spelling);
+    };
+    match (ty, spelling) {
+        (Type::Bytes, _) => text::write_json_string(out, &BASE64_STANDARD.encode(bytes)),
+        (Type::Json, Spelling::Plain | Spelling::Ksql) => out.extend_from_slice(bytes),
+        (Type::Date, Spelling::Debezium | Spelling::Ksql) | (Type::Time, Spelling::Debezium) => {
+            text::write_decimal(out, cell::integer(bytes), 0);
+        }
+        (Type::Time | Type::Timestamp { .. }, Spelling::Ksql) => {
+            text::write_decimal(out, cell::small_integer(bytes).div_euclid(MILLISECOND).into(), 0);
+        }
+        (Type::Array(item), _) => {
+            text::write_list(out, *b"[]", cell::sequence(bytes), |out, cell| write_value(out, cell, item, spelling));
+        }
+        (Type::Struct(fields), _) => {
+            let members = fields.iter().zip(cell::sequence(bytes));
+            text::write_list(out, *b"{}", members, |out, (field, cell)| member(out, &field.name, cell, &field.ty));
+        }
+        (Type::Map(value), _) => text::write_list(out, *b"{}", cell::entries(bytes), |out, (name, cell)| {
+            member(out, cell::string(name), cell, value);
+        }),
+        _ => text::write_json(out, cell, ty),
+    }
+}
+
+/// The same for equal values, whatever their members' order and their numbers' spelling. A null member counts as
+/// missing, since a column that is added to a table changes no row.
+pub(crate) fn digest(value: &Value) -> u64 {
+    match value {
+        Value::Object(members) => {
+            let present = members.iter().filter(|(_, value)| !value.is_null());
+            present.fold(1, |sum, (name, value)| sum.wrapping_add(xxh3_64_with_seed(name.as_bytes(), digest(value))))
+        }
+        Value::Array(items) => items.iter().fold(2, |seed, item| xxh3_64_with_seed(&digest(item).to_le_bytes(), seed)),
+        Value::Number(number) if number.is_f64() => xxh3_64(number.as_f64().unwrap_or(0.0).to_string().as_bytes()),
+        other => xxh3_64(other.to_string().as_bytes()),
+    }
+}
+
+pub(crate) fn digest_of_text(json: &[u8]) -> u64 {
+    serde_json::from_slice(json).map_or_else(|_| xxh3_64(json), |value| digest(&value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_digest_follows_the_value_and_not_its_spelling() {
+        let of = |text: &str| digest_of_text(text.as_bytes());
+        assert_eq!(of(r#"{"a":1.50,"b":[2.0,null],"c":null}"#), of(r#"{"b":[2,null],"a":1.5}"#));
+        for other in [r#"{"a":[2,null],"b":1.5}"#, r#"{"a":1.5,"b":[null,2]}"#, r#"{"a":"1.5","b":[2,null]}"#] {
+            assert_ne!(of(other), of(r#"{"a":1.5,"b":[2,null]}"#));
+        }
+    }
+}

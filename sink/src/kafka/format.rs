@@ -1,0 +1,165 @@
+//! A row as the key and the value of a message.
+
+use std::sync::Arc;
+
+use afterimage_model::time::{self, MILLISECOND};
+use afterimage_model::{Op, Row, Type, cell, text};
+use afterimage_sql::{Topic, TopicKeyFormat, TopicValueFormat};
+use serde_json::Value;
+
+use crate::error::Result;
+use crate::json::{self, ObjectWriter, Spelling};
+use crate::shape::{Item, Shape};
+
+/// One way to write a message's key or value.
+pub(super) trait Format: Send + Sync {
+    /// Does what must precede the first message, such as registering a schema.
+    fn prepare(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// `None` is a null key or value. An error sets the row aside.
+    fn encode(&self, item: &Item) -> Result<Option<Vec<u8>>, String>;
+
+    /// The same for two values that hold the same row.
+    fn digest(&self, value: &[u8]) -> u64 {
+        json::digest_of_text(value)
+    }
+}
+
+/// Like [`of_values`], it changes nothing outside.
+pub(super) fn of_keys(topic: &Topic, shape: &Arc<Shape>) -> Result<Box<dyn Format>> {
+    let is_debezium = topic.value_format == TopicValueFormat::DebeziumJson;
+    Ok(match topic.key_format {
+        TopicKeyFormat::None => Box::new(NoKey),
+        TopicKeyFormat::Kafka => Box::new(PrimitiveKey(Arc::clone(shape))),
+        TopicKeyFormat::Json if shape.sent.key.len() == 1 && !is_debezium => {
+            Box::new(BareKey { shape: Arc::clone(shape), spelling: spelling(topic) })
+        }
+        TopicKeyFormat::Json => Box::new(JsonKey(object(topic, shape, |at| shape.sent.key.contains(&at)))),
+    })
+}
+
+pub(super) fn of_values(topic: &Topic, shape: &Arc<Shape>) -> Result<Box<dyn Format>> {
+    let row = object(topic, shape, |at| topic.key_in_value || !shape.sent.key.contains(&at));
+    Ok(match topic.value_format {
+        TopicValueFormat::Json => Box::new(JsonValue(row)),
+        TopicValueFormat::DebeziumJson => Box::new(Debezium::new(row, shape)),
+    })
+}
+
+fn spelling(topic: &Topic) -> Spelling {
+    match topic.value_format {
+        TopicValueFormat::DebeziumJson => Spelling::Debezium,
+        _ if topic.key_in_value => Spelling::Plain,
+        _ => Spelling::Ksql,
+    }
+}
+
+fn object(topic: &Topic, shape: &Shape, is_written: impl Fn(usize) -> bool) -> ObjectWriter {
+    ObjectWriter::new(&shape.sent.columns, spelling(topic), |at, name| is_written(at).then(|| name.to_owned()))
+}
+
+fn written(write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let mut out = Vec::new();
+    write(&mut out);
+    out
+}
+
+struct NoKey;
+
+impl Format for NoKey {
+    fn encode(&self, _: &Item) -> Result<Option<Vec<u8>>, String> {
+        Ok(None)
+    }
+}
+
+struct PrimitiveKey(Arc<Shape>);
+
+impl Format for PrimitiveKey {
+    fn encode(&self, item: &Item) -> Result<Option<Vec<u8>>, String> {
+        let Some((column, Some(bytes))) = self.0.key_cells(&item.row).next() else { return Ok(None) };
+        Ok(Some(match column.ty {
+            Type::Int => (cell::small_integer(bytes) as i32).to_be_bytes().to_vec(),
+            Type::BigInt => cell::small_integer(bytes).to_be_bytes().to_vec(),
+            Type::Double => cell::float(bytes).to_be_bytes().to_vec(),
+            _ => bytes.to_vec(),
+        }))
+    }
+}
+
+/// One column's value, with no object around it.
+struct BareKey {
+    shape: Arc<Shape>,
+    spelling: Spelling,
+}
+
+impl Format for BareKey {
+    fn encode(&self, item: &Item) -> Result<Option<Vec<u8>>, String> {
+        let key = self.shape.key_cells(&item.row).next();
+        Ok(key.map(|(column, cell)| written(|out| json::write_value(out, cell, &column.ty, self.spelling))))
+    }
+}
+
+struct JsonKey(ObjectWriter);
+
+impl Format for JsonKey {
+    fn encode(&self, item: &Item) -> Result<Option<Vec<u8>>, String> {
+        Ok(Some(written(|out| self.0.write(out, &item.row))))
+    }
+}
+
+struct JsonValue(ObjectWriter);
+
+impl Format for JsonValue {
+    fn encode(&self, item: &Item) -> Result<Option<Vec<u8>>, String> {
+        Ok((item.op != Op::Delete).then(|| written(|out| self.0.write(out, &item.row))))
+    }
+}
+
+/// Debezium's envelope without a schema. Its `source` gives each change a place in a log, as MySQL's does, by which
+/// a reader can drop what is sent twice.
+struct Debezium {
+    row: ObjectWriter,
+    /// The members of `source` that never change.
+    source: String,
+}
+
+impl Debezium {
+    fn new(row: ObjectWriter, shape: &Shape) -> Self {
+        let table = Value::from(shape.relation.name.as_str());
+        let (server_id, file) = (shape.log_id, shape.relation.id.0);
+        let names = format!(r#""connector":"afterimage","name":"afterimage","db":"afterimage","table":{table}"#);
+        Self { row, source: format!(r#"{names},"snapshot":"false","server_id":{server_id},"file":"commits.{file}""#) }
+    }
+
+    fn write_row(&self, out: &mut Vec<u8>, member: &[u8], row: Option<&Row>) {
+        out.extend_from_slice(member);
+        match row {
+            Some(row) => self.row.write(out, row),
+            None => text::write_json(out, None, &Type::Json),
+        }
+    }
+}
+
+impl Format for Debezium {
+    fn encode(&self, item: &Item) -> Result<Option<Vec<u8>>, String> {
+        let (op, before, after) = match item.op {
+            Op::Insert => ('c', None, Some(&item.row)),
+            Op::Update => ('u', item.before.as_ref(), Some(&item.row)),
+            Op::Delete => ('d', Some(&item.row), None),
+        };
+        let (source, seq, micros) = (&self.source, item.origin.seq, item.origin.time);
+        let (millis, now) = (micros.div_euclid(MILLISECOND), time::now() / MILLISECOND);
+        let place = format!(r#""pos":{seq},"row":0,"ts_ms":{millis},"ts_us":{micros}"#);
+        Ok(Some(written(|out| {
+            self.write_row(out, br#"{"before":"#, before);
+            self.write_row(out, br#","after":"#, after);
+            out.extend(format!(r#","source":{{{source},{place}}},"op":"{op}","ts_ms":{now}}}"#).bytes());
+        })))
+    }
+
+    fn digest(&self, value: &[u8]) -> u64 {
+        json::digest(&serde_json::from_slice::<Value>(value).unwrap_or_default()["after"])
+    }
+}
