@@ -6,8 +6,12 @@ use afterimage_model::{Key, Micros, Position, Probe, Record, Schema};
 use afterimage_sql::{SourceSpec, ValueFormat};
 
 use crate::IngestError;
+use crate::csv::Csv;
 use crate::debezium::DebeziumJson;
+use crate::fields::Upserts;
+use crate::keyed::KeyReader;
 use crate::plain_json::PlainJson;
+use crate::primitive::Primitive;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Message<'a> {
@@ -55,8 +59,17 @@ pub(crate) fn decoders(schema: &Schema, spec: &SourceSpec) -> Result<NewDecoder,
         Box::new(move || Box::new(decoder.clone()))
     }
     let schema = Arc::new(schema.clone());
-    Ok(match spec.format {
+    let keys = KeyReader::new(&schema, spec);
+    let values = match spec.format {
         ValueFormat::DebeziumJson => copies_of(DebeziumJson::new(schema, spec)),
         ValueFormat::Json => copies_of(PlainJson::new(schema, spec)?),
+        ValueFormat::Csv | ValueFormat::Delimited => {
+            copies_of(Upserts::new(Csv::new(Arc::clone(&schema), spec)?, schema, spec)?)
+        }
+        ValueFormat::Kafka => copies_of(Upserts::new(Primitive::new(Arc::clone(&schema))?, schema, spec)?),
+    };
+    Ok(match keys {
+        Some(keys) => Box::new(move || keys.clone().before(values())),
+        None => values,
     })
 }

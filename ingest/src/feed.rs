@@ -117,6 +117,14 @@ impl Feed {
         decoded
     }
 
+    /// The key of each message's row, where it can be read.
+    pub(crate) fn keys(&self, batch: &Batch) -> Vec<Option<Key>> {
+        self.with_decoder(|decoder| {
+            let key = |frame: &Frame| frame.problem.is_none().then(|| decoder.key(batch.message(frame, 0)))?;
+            batch.frames.iter().map(key).collect()
+        })
+    }
+
     /// `position` tells people where a frame was read.
     pub(crate) fn apply(
         &mut self,

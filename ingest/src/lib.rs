@@ -4,18 +4,22 @@
 //! nothing durable itself: the engine commits [`Source::progress`] together with the rows, and hands it back to
 //! [`open`] after a restart. Start reading at `feed`, which all message sources share.
 
+mod csv;
 mod debezium;
 mod decoder;
 mod error;
 mod feed;
+mod fields;
 mod file;
 mod infer;
 mod json;
 mod kafka;
+mod keyed;
 mod mongodb;
 mod number;
 mod patch;
 mod plain_json;
+mod primitive;
 mod sample;
 mod scalar;
 mod source;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use afterimage_model::time::{self, DAY, MILLISECOND};
-use afterimage_model::{ColumnSet, Edit, Key, Micros, Probe, Record, Row, RowBuilder, Schema, Type, cell, key};
+use afterimage_model::time::MILLISECOND;
+use afterimage_model::{ColumnSet, Edit, Key, Micros, Probe, Record, Row, RowBuilder, Schema, cell, key};
 use afterimage_sql::{DecimalHandling, SourceSpec};
 
 use crate::IngestError;
@@ -11,7 +11,7 @@ use crate::decoder::{Decoder, Event, Message, Provenance};
 use crate::json::{
     Cursor, Dialect, Hint, ImageReader, Malformed, SchemaCache, Style, integer, key_of_message, read_column,
 };
-use crate::time_pattern::TimePattern;
+use crate::time_pattern::{TimePattern, time_in_cell};
 
 /// What Debezium's `ExtractNewRecordState` adds to a row in place of the envelope.
 const DELETED: &str = "__deleted";
@@ -35,9 +35,7 @@ pub(crate) struct PlainJson {
 impl PlainJson {
     pub fn new(schema: Arc<Schema>, spec: &SourceSpec) -> Result<Self, IngestError> {
         let width = schema.columns.len();
-        let pattern = spec.time_column.as_ref().and_then(|time| time.pattern.as_deref());
-        let pattern = pattern.map(TimePattern::new).transpose().map_err(IngestError::Setup)?;
-        let time_column = spec.time_column.as_ref().map(|time| (time.column, pattern));
+        let time_column = TimePattern::of_column(spec)?;
         let mut hints = vec![Hint::None; width];
         if let Some((column, Some(pattern))) = &time_column {
             hints[*column] = Hint::Pattern(pattern.clone());
@@ -104,14 +102,7 @@ impl PlainJson {
         let (column, mut row) = (&self.image.schema.columns[*at], RowBuilder::default());
         read_column(raw, column, hints.field(*at), self.style(object), &mut row)?;
         let bytes = cell::sequence(row.as_bytes()).next().flatten().unwrap_or_default();
-        let time = match (&column.ty, pattern) {
-            (Type::String, Some(pattern)) => pattern.parse(cell::string(bytes)),
-            (Type::String, None) => time::parse(cell::string(bytes)),
-            (Type::BigInt, _) => cell::small_integer(bytes).checked_mul(MILLISECOND),
-            (Type::Date, _) => Some(cell::small_integer(bytes) * DAY),
-            _ => Some(cell::small_integer(bytes)),
-        };
-        time.map(Some).ok_or_else(|| format!("{}: it is not a time; does TIMESTAMP_FORMAT match it?", column.name))
+        time_in_cell(bytes, column, pattern.as_ref()).map(Some)
     }
 
     fn read(&mut self, message: Message<'_>, held: Option<&dyn Probe>) -> Result<Option<(Key, Micros, Edit)>, String> {

@@ -4,7 +4,7 @@ use afterimage_model::{Relation, Target};
 use afterimage_sql::{Origin, SourceSpec};
 use serde_json::Value;
 
-use crate::file::FileSource;
+use crate::file::{FileSource, Pattern, Shape};
 use crate::kafka::KafkaSource;
 use crate::mongodb::MongoSource;
 use crate::{Feed, IngestError};
@@ -50,7 +50,8 @@ pub fn open(
     let feed = Feed::new(relation, spec, progress)?;
     Ok(match &spec.origin {
         Origin::File { folder, pattern, format } => {
-            Box::new(FileSource::open(folder, pattern, *format, feed, progress, mode)?)
+            let shape = Shape { schema: relation.schema.clone(), spec: spec.clone(), format: *format };
+            Box::new(FileSource::open(Pattern::new(folder, pattern)?, shape, feed, progress, mode)?)
         }
         Origin::Mongo(collection) => Box::new(MongoSource::open(relation, spec, collection, progress, mode)?),
         Origin::Kafka { topic, start } => {

@@ -284,3 +284,57 @@ fn no_damage_to_a_message_panics() {
     }
     assert!(refused > rounds / 4 && refused < rounds, "{refused} of {rounds} were refused");
 }
+
+#[test]
+fn undeclared_fields_go_to_the_rest_column_and_count_as_changes() {
+    let mut table = Table::new("id INT PRIMARY KEY, more JSON", &format!("{DEBEZIUM}, REST = 'more'"));
+    let row = table.image(&mongo(r#"{"id":1,"b":{"$numberLong":"2"},"more":[1.0],"a":null}"#)).unwrap().unwrap();
+    assert_eq!(table.json(&row), json!({"id": 1, "more": r#"{"b":2,"more":[1]}"#}));
+    assert!(table.image(&mongo(r#"{"id":1,"b":{"$numberLong":"3"},"more":[1.0],"a":null}"#)).unwrap().is_some());
+
+    let mut patched = |description: Value| {
+        let event = json!({"after": r#"{"id":1}"#, "updateDescription": description, "op": "u"});
+        let Edit::Patch(patch) = table.record(&event.to_string()).edit else { panic!("it is a patch") };
+        table.json(&patch(Some(&row)).unwrap())["more"].clone()
+    };
+    assert_eq!(patched(json!({"updatedFields": r#"{"more.1":5,"c.d":1,"b":null}"#})), r#"{"c":{"d":1},"more":[1,5]}"#);
+    assert_eq!(patched(json!({"removedFields": ["b", "more"]})), Value::Null);
+}
+
+#[test]
+fn an_unchanged_csv_row_ends_at_its_hash() {
+    let header = r#"{"delimiter":44,"names":["at","id","v","extra"],"is_padded":false,"path":[]}"#;
+    let rows_of = |options: &str| {
+        let options = format!("VALUE_FORMAT = 'CSV', IGNORE_CHANGES = 'at'{options}");
+        let mut table = Table::new("id INT PRIMARY KEY, v STRING, at STRING", &options);
+        ["x,1,a,p", "\"y,z\",1,a,p", "x,1,a,q", "x,1,b,q"].map(|line| {
+            let Record { key, edit, .. } = table.records(Some(header), Some(line.as_bytes())).unwrap().remove(0);
+            let Edit::Image { hash, row, .. } = edit else { panic!("{line} is no image") };
+            table.hashes.0.extend(hash.map(|hash| (key, hash)));
+            row.map(|row| table.json(&row))
+        })
+    };
+    assert_eq!(rows_of("").map(|row| row.is_some()), [true, false, false, true]);
+    let with_rest = rows_of(", REST = 'more'");
+    assert_eq!(with_rest[1..3], [None, Some(json!({"id": 1, "v": "a", "at": "x", "more": r#"{"extra":"q"}"#}))]);
+}
+
+#[test]
+fn delimited_and_kafka_messages_read_as_ksqldb_writes_them() {
+    let row_of = |columns: &str, options: &str, key: &str, value: &[u8]| {
+        let mut table = Table::new(columns, options);
+        let Edit::Image { row, .. } = table.records(Some(key), Some(value))?.remove(0).edit else { panic!("no image") };
+        assert!(matches!(table.records(Some(key), None)?[0].edit, Edit::Tombstone));
+        Ok::<_, String>(table.json(&row.unwrap()))
+    };
+    let (columns, delimited) = ("v STRING, id INT PRIMARY KEY, day DATE", "VALUE_FORMAT = 'DELIMITED'");
+    let expected = Ok(json!({"v": "a,b", "id": 258, "day": "1970-01-03"}));
+    assert_eq!(row_of(columns, delimited, "\0\0\x01\x02", b"\"a,b\",2"), expected);
+    assert_eq!(row_of(columns, "FORMAT = 'DELIMITED', VALUE_DELIMITER = 'TAB'", "258", b"a,b\t258\t2"), expected);
+    assert!(row_of(columns, delimited, "258", b"a,2").unwrap_err().contains("KEY_FORMAT"));
+    assert!(row_of(columns, delimited, "\0\0\0\0", b"a").unwrap_err().contains("it has 1 fields"));
+    assert_eq!(
+        row_of("id STRING PRIMARY KEY, v DOUBLE", "FORMAT = 'KAFKA'", "\"1\"", &2.5_f64.to_be_bytes()),
+        Ok(json!({"id": "\"1\"", "v": 2.5}))
+    );
+}

@@ -1,12 +1,34 @@
 //! `TIMESTAMP_FORMAT`: the patterns of Java's `DateTimeFormatter`, as ksqlDB takes them.
 
-use afterimage_model::Micros;
+use afterimage_model::time::{self, DAY, MILLISECOND};
+use afterimage_model::{Column, Micros, Type, cell};
+use afterimage_sql::SourceSpec;
 use chrono::format::{Item, Parsed, StrftimeItems};
+
+use crate::IngestError;
+
+/// The time that a cell of the `TIMESTAMP` column gives its record.
+pub(crate) fn time_in_cell(bytes: &[u8], column: &Column, pattern: Option<&TimePattern>) -> Result<Micros, String> {
+    let time = match (&column.ty, pattern) {
+        (Type::String, Some(pattern)) => pattern.parse(cell::string(bytes)),
+        (Type::String, None) => time::parse(cell::string(bytes)),
+        (Type::BigInt, _) => cell::small_integer(bytes).checked_mul(MILLISECOND),
+        (Type::Date, _) => Some(cell::small_integer(bytes) * DAY),
+        _ => Some(cell::small_integer(bytes)),
+    };
+    time.ok_or_else(|| format!("{}: it is not a time; does TIMESTAMP_FORMAT match it?", column.name))
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct TimePattern(Vec<Item<'static>>);
 
 impl TimePattern {
+    /// The `TIMESTAMP` column, with its pattern.
+    pub fn of_column(spec: &SourceSpec) -> Result<Option<(usize, Option<Self>)>, IngestError> {
+        let Some(time) = &spec.time_column else { return Ok(None) };
+        Ok(Some((time.column, time.pattern.as_deref().map(Self::new).transpose().map_err(IngestError::Setup)?)))
+    }
+
     pub fn new(java: &str) -> Result<Self, String> {
         let mut format = String::new();
         // Text between single quotes is literal, and so lies in the odd parts.

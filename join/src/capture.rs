@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::dataflow::Pending;
 use crate::delta::Delta;
 use crate::error::Result;
+use crate::groups::Groups;
 use crate::head::Head;
 use crate::purge::{Cause, HexKey, Purge};
 use crate::rows::Rows;
@@ -76,6 +77,7 @@ pub(crate) struct Capture<'a> {
     pub width: usize,
     pub ignored: &'a ColumnSet,
     pub rows: &'a mut Rows,
+    pub groups: Option<Groups<'a>>,
     pub memory: &'a mut Memory,
     pub status: &'a mut Status,
     pub pending: &'a mut Pending,
@@ -121,6 +123,10 @@ impl Target for Capture<'_> {
         }
         reject.key.as_ref().inspect(|key| _ = self.set_rejected(key, true));
         self.pending.reject(reject, self.status);
+    }
+
+    fn group_keys(&self, group: &[u8], after: Option<&[u8]>, limit: usize) -> Result<Vec<Key>, BoxError> {
+        Ok(self.groups.as_ref().map(|groups| groups.keys(group, after, limit)).transpose()?.unwrap_or_default())
     }
 
     fn truncate(&mut self, time: Micros, position: Option<Position>) {
@@ -278,6 +284,9 @@ impl Capture<'_> {
 
     fn record_change(&mut self, delta: Delta, old: Head, source_time: Micros, position: Option<Position>) -> Head {
         let head = Head { live: delta.after.is_some(), time: old.time.max(source_time), source_time, position, ..old };
+        if let Some(groups) = &mut self.groups {
+            groups.note(&delta.key, delta.before.as_ref(), delta.after.as_ref());
+        }
         self.rows.set(delta.key.clone(), head, delta.after.clone());
         let version = self.pending.change(delta, self.width, self.ordinal, self.status);
         (version.time, version.source_time, version.position) = (head.time, source_time, position);

@@ -13,6 +13,7 @@ use crate::delta::{self, Delta};
 use crate::derive::{Derive, Effect, Work};
 use crate::disk::{Content, Disk, Space};
 use crate::error::{JoinError, Result};
+use crate::groups::Groups;
 use crate::head::Head;
 use crate::index::Indexes;
 use crate::rows::Rows;
@@ -48,7 +49,7 @@ pub struct Settled {
 pub(crate) struct Table {
     pub relation: Relation,
     pub rows: Rows,
-    /// The keys in order, for a derived table with many rows to a root.
+    /// The keys in order, for a derived table with many rows to a root, or a source table's [`Groups`].
     pub members: Option<SortedSet>,
     pub status: Status,
     pending: Pending,
@@ -56,7 +57,7 @@ pub(crate) struct Table {
 }
 
 enum Role {
-    Source { ignored: ColumnSet, memory: Box<Memory> },
+    Source { ignored: ColumnSet, group: Option<Vec<usize>>, memory: Box<Memory> },
     Derived { derive: Box<Derive>, work: Work },
 }
 
@@ -127,7 +128,11 @@ impl Dataflow {
             let mut members = None;
             let role = match body {
                 Body::Source(spec) => {
-                    Role::Source { ignored: spec.ignored.clone(), memory: serde_json::from_value(remembered)? }
+                    let group = spec.files.complete_by.as_ref().map(|by| by.columns.clone());
+                    if group.is_some() {
+                        members = Some(SortedSet::open(&disk, Space(Content::Members, relation.id.0))?);
+                    }
+                    Role::Source { group, ignored: spec.ignored.clone(), memory: serde_json::from_value(remembered)? }
                 }
                 Body::Derived(derivation) => {
                     let table_of = |name: &str| tables.iter().position(|table| table.relation.name == name);
@@ -162,6 +167,9 @@ impl Dataflow {
                 let is_source = self.tables[table].relation.is_source();
                 let before = if is_source { self.present().row(table, &key)? } else { None };
                 deltas.extend(Delta::between(key.clone(), before, row.clone()));
+            }
+            if let Some(Capture { groups: Some(mut groups), rows, .. }) = self.capture(table) {
+                groups.note(&key, rows.get(&key)?.map(|(_, before)| before).as_ref(), row.as_ref());
             }
             let own = &mut self.tables[table];
             match &own.role {
@@ -200,10 +208,12 @@ impl Dataflow {
     }
 
     fn capture(&mut self, table: usize) -> Option<Capture<'_>> {
-        let Table { relation, rows, status, pending, role, .. } = &mut self.tables[table];
-        let Role::Source { ignored, memory } = role else { return None };
+        let Table { relation, rows, members, status, pending, role, .. } = &mut self.tables[table];
+        let Role::Source { ignored, group, memory } = role else { return None };
+        let groups = group.as_deref().zip(members.as_mut());
+        let groups = groups.map(|(columns, members)| Groups { schema: &relation.schema, columns, members });
         let (name, width) = (relation.name.as_str(), relation.schema.columns.len());
-        Some(Capture { name, width, ignored, rows, memory, status, pending, ordinal: &mut self.ordinal })
+        Some(Capture { name, width, ignored, rows, groups, memory, status, pending, ordinal: &mut self.ordinal })
     }
 
     /// Brings the derived tables up to date, and hands over all changes since the last call.

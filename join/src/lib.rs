@@ -17,6 +17,7 @@ mod disk;
 mod error;
 mod evaluate;
 mod fan_out;
+mod groups;
 mod head;
 mod index;
 mod layout;

@@ -60,6 +60,12 @@ pub trait Target: Probe {
 
     fn reject(&mut self, reject: Reject);
 
+    /// Up to `limit` keys of the rows in a `COMPLETE_BY` group, in order, from after `after`. `group` is the group's
+    /// columns as a key. A table that has no groups has no such keys.
+    fn group_keys(&self, _group: &[u8], _after: Option<&[u8]>, _limit: usize) -> Result<Vec<Key>, BoxError> {
+        Ok(Vec::new())
+    }
+
     /// Deletes, at `time`, every row that was set before `position`.
     fn truncate(&mut self, time: Micros, position: Option<Position>);
 

@@ -27,6 +27,7 @@ pub struct Table {
     pub(crate) at: Location,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a pipeline has few tables")]
 pub enum Body {
     Source(SourceSpec),
     Derived(Box<Derivation>),

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use afterimage_model::{Column, ColumnSet, Micros, Schema, Type, time};
 
 use crate::columns::{add_column, find_column};
+use crate::files::{self, FileOptions};
+use crate::formats::{self, Spelling, ValueFormat};
 use crate::options::{Options, Setting};
 use crate::{MongoCollection, Settings, SqlError, mongodb};
 
@@ -13,6 +15,8 @@ use crate::{MongoCollection, Settings, SqlError, mongodb};
 pub struct SourceSpec {
     pub origin: Origin,
     pub format: ValueFormat,
+    pub spelling: Spelling,
+    pub files: FileOptions,
     pub decimals: Option<DecimalHandling>,
     pub time_column: Option<TimeColumn>,
     /// A change to these alone is no change.
@@ -54,12 +58,6 @@ pub enum FileFormat {
     Kcat,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ValueFormat {
-    DebeziumJson,
-    Json,
-}
-
 /// How Debezium spells decimals when a message has no schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DecimalHandling {
@@ -83,8 +81,6 @@ pub(crate) struct Declared {
     pub actor: Option<usize>,
 }
 
-const FORMATS: [(&str, ValueFormat); 2] = [("DEBEZIUM_JSON", ValueFormat::DebeziumJson), ("JSON", ValueFormat::Json)];
-
 pub(crate) fn declare(
     mut options: Options,
     settings: &Settings,
@@ -92,8 +88,8 @@ pub(crate) fn declare(
     columns: impl FnOnce(&SourceSpec) -> Result<Schema, SqlError>,
 ) -> Result<Declared, SqlError> {
     let origin = parse_origin(&mut options, settings, folder)?;
-    let both_formats = options.choice("FORMAT", &FORMATS)?;
-    let format = options.choice("VALUE_FORMAT", &FORMATS)?.or(both_formats);
+    let (format, spelling) = formats::parse(&mut options)?;
+    let files = files::Written::take(&mut options, origin.as_ref().map(|(origin, _)| origin))?;
     let decimals = [("precise", DecimalHandling::Precise), ("string", DecimalHandling::String)];
     let decimals = options.choice("DECIMAL_HANDLING", &decimals)?;
     let snapshot_deletes = options.flag("SNAPSHOT_DELETES")?.unwrap_or(true);
@@ -103,7 +99,7 @@ pub(crate) fn declare(
 
     // A misspelled option explains a missing one, so it is reported first.
     options.finish()?;
-    let (origin, description) = origin
+    let (origin, mut description) = origin
         .ok_or_else(|| SqlError::new("say where the table is read from: WITH (KAFKA_TOPIC = ... or FILE = ...)"))?;
     // A database's changes are set aside as Debezium events, which is how they are decoded again.
     let format = match (&origin, format) {
@@ -112,9 +108,12 @@ pub(crate) fn declare(
         (_, format) => format,
     };
     let format = format.ok_or_else(|| SqlError::new("add VALUE_FORMAT, such as 'DEBEZIUM_JSON' or 'JSON'"))?;
+    formats::check(&origin, format)?;
     let mut spec = SourceSpec {
         origin,
         format,
+        spelling,
+        files: FileOptions::default(),
         decimals,
         time_column: None,
         ignored: ColumnSet::default(),
@@ -143,7 +142,7 @@ pub(crate) fn declare(
     spec.time_column = match (timestamp, timestamp_format) {
         (None, None) => None,
         (None, Some(pattern)) => return Err(pattern.error("name the column too, with TIMESTAMP = 'column'")),
-        (Some(option), _) if format == ValueFormat::DebeziumJson => {
+        (Some(option), _) if format.is_debezium() => {
             return Err(option.error("a Debezium record has the database's own commit time; remove it"));
         }
         (Some(option), pattern) => {
@@ -154,6 +153,7 @@ pub(crate) fn declare(
             Some(TimeColumn { column, pattern: pattern.map(|pattern| pattern.value) })
         }
     };
+    spec.files = files.resolve(&spec, &schema, &mut description)?;
     Ok(Declared { spec, schema, origin: description, actor })
 }
 

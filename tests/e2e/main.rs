@@ -6,6 +6,7 @@ mod cases;
 mod command;
 mod debezium_mysql;
 mod edits;
+mod feeds;
 mod harness;
 mod kafka;
 mod kafka_capture;

@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use super::text::BYTE_ORDER_MARK;
 use crate::MAX_RECORD_BYTES;
 use crate::feed::{Batch, Frame};
 
@@ -12,7 +13,6 @@ use crate::feed::{Batch, Frame};
 const OVERHANG_BYTES: usize = 8 << 10;
 /// What is kept of a line that is too long.
 const EXCERPT_BYTES: usize = 4 << 10;
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// A stretch owns the lines that start in it, wherever they end.
 pub(super) struct Stretch {
@@ -81,7 +81,8 @@ impl Stretch {
     }
 }
 
-fn frame(bytes: &[u8], mut line: Range<usize>, place: u64) -> Option<Frame> {
+/// `None` for a blank line.
+pub(super) fn frame(bytes: &[u8], mut line: Range<usize>, place: u64) -> Option<Frame> {
     if line.len() > MAX_RECORD_BYTES {
         let problem = format!("the line is over {} MiB long; only its start is kept here", MAX_RECORD_BYTES >> 20);
         return Some(Frame {

@@ -1,124 +1,190 @@
-//! Which files a pattern matches, how far each has been read, and whether what was read is still there.
+//! Which files are due, how far each has been read, and whether what was read is still there.
 
-use std::collections::BTreeMap;
-use std::fs::File;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{File, Metadata};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::lines::Passed;
+use super::pattern::Pattern;
+use super::records::Shape;
+use super::settled::{Stamp, age, has_writer};
+use super::text::{Compression, encoding_of, start_of};
 use crate::{IngestError, Mode};
 
 /// A fingerprint covers this much at either end of what has been read.
 const SAMPLE_BYTES: u64 = 32 << 10;
+/// Enough of a file's start to tell its kind.
+const START_BYTES: u64 = 256;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Listing {
-    folder: PathBuf,
-    pattern: String,
+    pattern: Pattern,
+    shape: Arc<Shape>,
     mode: Mode,
     progress: BTreeMap<String, Progress>,
-    /// Each file's size and time when it was last looked at.
-    seen: BTreeMap<String, (u64, Option<SystemTime>)>,
-    /// The sizes of the files that have more to read.
+    seen: BTreeMap<String, Seen>,
+    /// The sizes of the files that have more to read now.
     unread: BTreeMap<String, u64>,
     next_look: Option<Instant>,
+    has_looked: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// Plain lines, which threads can read from anywhere.
+    Lines,
+    /// It is read from front to back, and tailed.
+    Text,
+    /// None of it counts until all of it is there: it is compressed, or `COMPLETE_BY` holds.
+    Whole,
+}
+
+/// A file as it was last looked at.
+struct Seen {
+    stamp: Stamp,
+    kind: Kind,
+    unchanged_since: Instant,
+    is_due: bool,
+    /// What is left of it can be read only once it is no longer being written.
+    must_settle: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Progress {
-    offset: u64,
-    lines: u64,
-    fingerprint: u64,
-    /// There was more to read.
+    /// How much of the file `fingerprint` is of. Plain lines have been read up to there.
+    pub offset: u64,
+    pub lines: u64,
+    pub fingerprint: u64,
+    /// There was more to do.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    partial: bool,
+    pub partial: bool,
+    /// Of other files: how much of their text has been read, and their time then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modified: Option<i64>,
+    /// Under `COMPLETE_BY`, a hash of all the file's bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<u64>,
 }
 
 impl Listing {
-    pub fn new(folder: &Path, pattern: &str, progress: BTreeMap<String, Progress>, mode: Mode) -> Self {
-        let (folder, pattern) = (folder.to_owned(), pattern.to_owned());
+    pub fn new(pattern: Pattern, shape: Arc<Shape>, progress: BTreeMap<String, Progress>, mode: Mode) -> Self {
         let (seen, unread) = Default::default();
-        Self { folder, pattern, mode, progress, seen, unread, next_look: Some(Instant::now()) }
+        Self { pattern, shape, mode, progress, seen, unread, next_look: Some(Instant::now()), has_looked: false }
     }
 
-    /// Looks for new and grown files, once all that was known has been read.
+    /// Looks for new and changed files, once all that was known has been read.
     pub fn refresh(&mut self) -> Result<(), IngestError> {
         let started = Instant::now();
         if !self.unread.is_empty() || self.next_look.is_none_or(|due| due > started) {
             return Ok(());
         }
-        let names = self.matching_names()?;
-        let is_gone = |name: &str| !self.folder.join(name).exists();
-        if let Some((name, _)) = self.progress.iter().find(|(name, progress)| progress.partial && is_gone(name)) {
+        let names = self.pattern.names()?;
+        if let Some((name, _)) = self.progress.iter().find(|(name, progress)| progress.partial && self.is_gone(name)) {
             return Err(IngestError::Gap(format!("{name} is gone before all of it was read; put it back")));
         }
         if names.is_empty() && self.progress.is_empty() && self.mode == Mode::Once {
-            return Err(IngestError::Setup(format!("no file matches {}", self.folder.join(&self.pattern).display())));
+            return Err(IngestError::Setup(format!("no file matches {}", self.pattern)));
         }
-        for name in names {
-            let Ok(metadata) = self.folder.join(&name).metadata() else { continue };
-            let now = (metadata.len(), metadata.modified().ok());
-            if metadata.is_file() && self.seen.insert(name.clone(), now) != Some(now) {
-                self.open(&name)?;
-                if now.0 > self.progress.get(&name).map_or(0, |progress| progress.offset) {
-                    self.unread.insert(name, now.0);
-                }
+        // A file that waits holds up the later ones that may have the same keys.
+        let mut waiting = BTreeSet::new();
+        for name in &names {
+            let Some(metadata) = self.pattern.folder.join(name).metadata().ok().filter(Metadata::is_file) else {
+                continue;
+            };
+            if self.seen.get(name).is_none_or(|seen| seen.stamp != Stamp::of(&metadata)) {
+                match self.look_at(name, &metadata) {
+                    Ok(seen) => self.seen.insert(name.clone(), seen),
+                    Err(IngestError::File { .. }) if self.is_gone(name) => continue,
+                    Err(error) => return Err(error),
+                };
+            }
+            let seen = &self.seen[name];
+            if seen.is_due && seen.must_settle && !self.is_settled(name) {
+                waiting.extend((seen.kind == Kind::Whole).then(|| self.owner(name)));
+            } else if seen.is_due && (waiting.is_empty() || !waiting.contains(&self.owner(name))) {
+                self.unread.insert(name.clone(), seen.stamp.size);
             }
         }
+        self.has_looked = true;
         // A look at many files takes long, and should not take over the engine's thread.
         self.next_look = (self.mode == Mode::Tail).then(|| Instant::now() + SHORTEST_PAUSE.max(10 * started.elapsed()));
         Ok(())
     }
 
-    fn matching_names(&self) -> Result<Vec<String>, IngestError> {
-        if self.folder.join(&self.pattern).is_file() {
-            return Ok(vec![self.pattern.clone()]);
-        }
-        let pattern = Path::new(&glob::Pattern::escape(&self.folder.to_string_lossy())).join(&self.pattern);
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let paths = glob::glob_with(&pattern.to_string_lossy(), options)
-            .map_err(|error| IngestError::Setup(format!("FILE is no valid pattern: {}", error.msg)))?;
-        let names = paths.map(|path| {
-            let path = path
-                .map_err(|error| IngestError::File { path: error.path().display().to_string(), cause: error.into() })?;
-            let is_relative = Path::new(&self.pattern).is_relative();
-            Ok(path
-                .strip_prefix(&self.folder)
-                .ok()
-                .filter(|_| is_relative)
-                .unwrap_or(&path)
-                .to_string_lossy()
-                .into_owned())
+    fn look_at(&self, name: &str, metadata: &Metadata) -> Result<Seen, IngestError> {
+        let (stamp, progress, files) = (Stamp::of(metadata), self.progress.get(name), &self.shape.spec.files);
+        let start = start_of(self.open(name)?, START_BYTES).map_err(|cause| failed(name, cause))?;
+        let is_text = self.shape.has_header()
+            || self.shape.has_spread_json(&start)
+            || encoding_of(&start, files.encoding).is_some()
+            || progress.is_some_and(|progress| progress.text.is_some());
+        let kind = match files.complete_by.is_some() || Compression::of(&start).is_some() {
+            true => Kind::Whole,
+            false if is_text => Kind::Text,
+            false => Kind::Lines,
+        };
+        let is_due = progress.map_or(stamp.size > 0 || files.complete_by.is_some(), |read| {
+            read.partial || read.offset != stamp.size || read.modified.is_some_and(|time| time != stamp.modified_nanos)
         });
-        names.collect()
+        // Only the first look goes by the file's own time, which a file server's clock may have set.
+        let (now, age) = (Instant::now(), if self.has_looked { Duration::ZERO } else { age(metadata) });
+        let unchanged_since = now.checked_sub(age.min(files.settle_time)).unwrap_or(now);
+        Ok(Seen { stamp, kind, unchanged_since, is_due, must_settle: kind == Kind::Whole })
+    }
+
+    /// The values in a file's path that no other owner's file can share a row with.
+    fn owner<'a>(&self, name: &'a str) -> Vec<&'a str> {
+        let files = &self.shape.spec.files;
+        let values = files.path_columns.iter().zip(self.path_values(name));
+        let owns =
+            |at: &usize| files.complete_by.as_ref().map_or(&self.shape.schema.key, |by| &by.columns).contains(at);
+        values.filter(|(at, _)| owns(at)).map(|(_, value)| value).collect()
+    }
+
+    pub fn path_values<'a>(&self, name: &'a str) -> Vec<&'a str> {
+        self.pattern.values(name)
+    }
+
+    /// Whether a file that has been seen is no longer being written, as far as that can be told.
+    pub fn is_settled(&self, name: &str) -> bool {
+        self.mode == Mode::Once
+            || self.seen[name].unchanged_since.elapsed() >= self.shape.spec.files.settle_time
+                && !File::open(self.pattern.folder.join(name)).is_ok_and(has_writer)
+    }
+
+    pub fn is_gone(&self, name: &str) -> bool {
+        !self.pattern.folder.join(name).exists()
+    }
+
+    pub fn seen(&self, name: &str) -> (Stamp, Kind) {
+        (self.seen[name].stamp, self.seen[name].kind)
     }
 
     /// In name order.
     pub fn unread(&self) -> impl Iterator<Item = (&str, Range<u64>)> {
-        self.unread
-            .iter()
-            .map(|(name, &size)| (name.as_str(), self.progress.get(name).map_or(0, |read| read.offset)..size))
+        self.unread.iter().map(|(name, &size)| {
+            let read = self.progress.get(name).map_or(0, |read| read.text.unwrap_or(read.offset));
+            (name.as_str(), read.min(size)..size)
+        })
     }
 
-    /// Opens a file, having checked that it still starts with what was read.
+    /// Opens a file, having checked that it still starts with what was read. One that holds a group's whole
+    /// content may be replaced, and so may one of which nothing was taken.
     pub fn open(&self, name: &str) -> Result<File, IngestError> {
-        let failed = |cause| IngestError::File { path: name.to_owned(), cause };
-        let file = File::open(self.folder.join(name)).map_err(failed)?;
-        let Some(progress) = self.progress.get(name) else {
-            let mut start = [0; 2];
-            if file.read_exact_at(&mut start, 0).is_ok() && matches!(start, [0xff, 0xfe] | [0xfe, 0xff]) {
-                return Err(IngestError::Setup(format!("{name} is UTF-16 text; save it as UTF-8")));
-            }
-            return Ok(file);
-        };
+        let file = File::open(self.pattern.folder.join(name)).map_err(|cause| failed(name, cause))?;
+        let is_binding = |progress: &&Progress| self.shape.spec.files.complete_by.is_none() && progress.text != Some(0);
+        let Some(progress) = self.progress.get(name).filter(is_binding) else { return Ok(file) };
         match fingerprint(&file, progress.offset) {
             Ok(found) if found == progress.fingerprint => Ok(file),
-            Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => Err(failed(cause)),
+            Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => Err(failed(name, cause)),
             _ => Err(IngestError::Gap(format!(
                 "{name} was rewritten after {} of its lines had been read; put the old file back, or move the new one \
                  to a new name",
@@ -132,20 +198,39 @@ impl Listing {
     }
 
     pub fn advance(&mut self, name: &str, passed: &Passed) {
-        let progress = self.progress.entry(name.to_owned()).or_default();
+        let mut progress = self.progress.get(name).cloned().unwrap_or_default();
         progress.offset = passed.end.unwrap_or(progress.offset);
         progress.lines += passed.line_breaks;
         progress.partial = !passed.unfinished && self.unread.get(name).is_some_and(|&size| progress.offset < size);
+        self.note(name, progress);
+    }
+
+    /// Unless the progress is partial, the file is done with until it changes.
+    pub fn note(&mut self, name: &str, progress: Progress) {
         if !progress.partial {
             self.unread.remove(name);
+            self.seen.get_mut(name).into_iter().for_each(|seen| seen.is_due = false);
         }
+        self.progress.insert(name.to_owned(), progress);
+    }
+
+    /// Leaves the rest of a file until it changes or has settled.
+    pub fn await_settling(&mut self, name: &str) {
+        self.unread.remove(name);
+        self.seen.get_mut(name).into_iter().for_each(|seen| seen.must_settle = true);
+    }
+
+    /// A file is not what it was seen to be, so which ones are due must be decided again.
+    pub fn look_again(&mut self, name: &str) {
+        self.seen.remove(name);
+        self.unread.clear();
+        self.next_look = Some(Instant::now());
     }
 
     /// Takes the fingerprint of what has been read of `file`.
     pub fn seal(&mut self, name: &str, file: &File) -> Result<(), IngestError> {
         if let Some(progress) = self.progress.get_mut(name) {
-            progress.fingerprint = fingerprint(file, progress.offset)
-                .map_err(|cause| IngestError::File { path: name.to_owned(), cause })?;
+            progress.fingerprint = fingerprint(file, progress.offset).map_err(|cause| failed(name, cause))?;
         }
         Ok(())
     }
@@ -155,7 +240,11 @@ impl Listing {
     }
 }
 
-fn fingerprint(file: &File, length: u64) -> io::Result<u64> {
+fn failed(name: &str, cause: io::Error) -> IngestError {
+    IngestError::File { path: name.to_owned(), cause }
+}
+
+pub(super) fn fingerprint(file: &File, length: u64) -> io::Result<u64> {
     let head = length.min(SAMPLE_BYTES);
     let tail = (length - head).min(SAMPLE_BYTES);
     let mut sample = vec![0; (head + tail) as usize];

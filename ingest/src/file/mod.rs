@@ -1,20 +1,33 @@
-//! Files with one message a line, read in name order and tailed.
+//! Files, read in name order and tailed.
+//!
+//! Plain lines are cut into stretches that threads read at once, here. All other files go through `reading`.
 
+mod census;
 mod kcat;
 mod lines;
 mod listing;
+mod pattern;
+mod reading;
+mod records;
+mod settled;
+mod sorter;
+mod text;
+mod trouble;
 
 use std::fs::File;
-use std::path::Path;
+use std::sync::Arc;
 
 use afterimage_model::Target;
-use afterimage_sql::FileFormat;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde_json::Value;
 
 use self::lines::Stretch;
-use self::listing::Listing;
+use self::listing::{Kind, Listing};
+pub(crate) use self::pattern::Pattern;
+use self::reading::{Reading, Tools};
+use self::records::Envelope;
+pub(crate) use self::records::Shape;
 use crate::feed::{BATCH_BYTES, Batch, Feed};
 use crate::source::resume;
 use crate::{Flow, IngestError, Mode, Source};
@@ -24,35 +37,70 @@ const MAX_FILES_A_READ: usize = 64;
 
 pub(crate) struct FileSource {
     listing: Listing,
-    format: FileFormat,
+    shape: Arc<Shape>,
     feed: Feed,
     mode: Mode,
-    spare_batches: Mutex<Vec<Batch>>,
+    reading: Option<Reading>,
+    spares: Spares,
+}
+
+/// Batches whose buffers can be used again.
+#[derive(Default)]
+struct Spares(Mutex<Vec<Batch>>);
+
+impl Spares {
+    fn take(&self) -> Batch {
+        self.0.lock().pop().unwrap_or_default()
+    }
+
+    fn keep(&self, batch: Batch) {
+        self.0.lock().extend((batch.bytes.len() < 4 * BATCH_BYTES).then_some(batch));
+    }
 }
 
 /// What one read takes on: open files, and stretches after the index of their file.
 struct Plan {
-    files: Vec<(String, File)>,
+    files: Vec<(String, File, Envelope)>,
     stretches: Vec<(usize, Stretch)>,
 }
 
 impl FileSource {
     pub fn open(
-        folder: &Path,
-        pattern: &str,
-        format: FileFormat,
+        pattern: Pattern,
+        shape: Shape,
         feed: Feed,
         progress: Option<&Value>,
         mode: Mode,
     ) -> Result<Self, IngestError> {
-        let listing = Listing::new(folder, pattern, resume(progress, "files")?, mode);
-        Ok(Self { listing, format, feed, mode, spare_batches: Mutex::default() })
+        let shape = Arc::new(shape);
+        let listing = Listing::new(pattern, Arc::clone(&shape), resume(progress, "files")?, mode);
+        Ok(Self { listing, shape, feed, mode, reading: None, spares: Spares::default() })
     }
 
-    /// The next `bytes` of the unread files, cut into stretches for threads to share.
+    /// Takes the next file a step further, unless it is of plain lines.
+    fn step(&mut self, table: &mut dyn Target, bytes: usize) -> Result<bool, IngestError> {
+        let next = self.listing.unread().next().map(|(name, _)| name.to_owned());
+        let mut reading = match (self.reading.take(), next) {
+            (Some(reading), _) => reading,
+            (None, Some(name)) if self.listing.is_gone(&name) => {
+                self.listing.look_again(&name);
+                return Ok(true);
+            }
+            (None, Some(name)) if self.listing.seen(&name).1 != Kind::Lines => Reading::start(&name, &self.listing)?,
+            _ => return Ok(false),
+        };
+        let Self { listing, shape, feed, spares, .. } = self;
+        if !reading.step(&mut Tools { shape, listing, feed, spares, table, bytes })? {
+            self.reading = Some(reading);
+        }
+        Ok(true)
+    }
+
+    /// The next `bytes` of the unread files of plain lines, cut into stretches for threads to share.
     fn plan(&self, mut bytes: u64) -> Result<Plan, IngestError> {
         let (mut files, mut stretches) = (Vec::new(), Vec::new());
-        for (name, unread) in self.listing.unread().take(MAX_FILES_A_READ) {
+        let lines = self.listing.unread().take_while(|(name, _)| self.listing.seen(name).1 == Kind::Lines);
+        for (name, unread) in lines.take(MAX_FILES_A_READ) {
             let end = unread.end.min(unread.start + bytes);
             stretches.extend((unread.start..end).step_by(BATCH_BYTES).map(|start| {
                 let stretch = Stretch {
@@ -63,7 +111,8 @@ impl FileSource {
                 };
                 (files.len(), stretch)
             }));
-            files.push((name.to_owned(), self.listing.open(name)?));
+            let envelope = self.shape.envelope(&self.listing.path_values(name));
+            files.push((name.to_owned(), self.listing.open(name)?, envelope));
             bytes -= end - unread.start;
             if bytes == 0 {
                 break;
@@ -76,19 +125,20 @@ impl FileSource {
 impl Source for FileSource {
     fn read(&mut self, table: &mut dyn Target, bytes: usize) -> Result<Flow, IngestError> {
         self.listing.refresh()?;
+        if self.step(table, bytes.max(1))? {
+            return Ok(Flow::Read);
+        }
         let Plan { files, stretches } = self.plan(bytes.max(1) as u64)?;
         if stretches.is_empty() {
             return Ok(if self.mode == Mode::Once { Flow::Finished } else { Flow::Idle });
         }
         let held = &*table;
         let load = |(file, stretch): &(usize, Stretch)| {
-            let (name, file) = &files[*file];
-            let mut batch = self.spare_batches.lock().pop().unwrap_or_default();
+            let (name, file, envelope) = &files[*file];
+            let mut batch = self.spares.take();
             let passed =
                 stretch.read(file, &mut batch).map_err(|cause| IngestError::File { path: name.clone(), cause })?;
-            if self.format == FileFormat::Kcat {
-                kcat::unpack(&mut batch);
-            }
+            envelope.put_on(&mut batch);
             let decoded = self.feed.decode(&batch, held);
             Ok((batch, decoded, passed))
         };
@@ -99,10 +149,10 @@ impl Source for FileSource {
             let lines_before = self.listing.lines_read(name);
             self.feed.apply(&batch, decoded, table, &|frame| format!("{name}:{}", lines_before + frame.place + 1))?;
             self.listing.advance(name, &passed);
-            self.spare_batches.lock().extend((batch.bytes.len() < 4 * BATCH_BYTES).then_some(batch));
+            self.spares.keep(batch);
             Ok(())
         });
-        files.iter().try_for_each(|(name, file)| self.listing.seal(name, file))?;
+        files.iter().try_for_each(|(name, file, _)| self.listing.seal(name, file))?;
         applied.map(|()| Flow::Read)
     }
 

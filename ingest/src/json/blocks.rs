@@ -42,6 +42,26 @@ pub(super) fn copy_unquoting(escaped: &[u8], out: &mut [u8]) -> (usize, usize) {
     dispatch!(drop_backslashes(escaped: &[u8], out: &mut [u8]) -> (usize, usize))
 }
 
+/// The index of each byte that is one of `wanted`, in order.
+#[inline]
+pub(crate) fn positions<const N: usize>(bytes: &[u8], wanted: [u8; N]) -> impl Iterator<Item = usize> {
+    let (mut next_block, mut found) = (0, 0_u64);
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            while found == 0 {
+                let length = bytes.len().checked_sub(next_block).filter(|&length| length > 0)?.min(64);
+                let matching = |block: &_| wanted.iter().fold(0, |all, &byte| all | Baseline::matching(block, 0, byte));
+                found = with_block(bytes, next_block, matching) & (u64::MAX >> (64 - length));
+                next_block += 64;
+            }
+            let at = next_block - 64 + found.trailing_zeros() as usize;
+            found &= found - 1;
+            Some(at)
+        },
+    )
+}
+
 /// The index of the first quote or backslash among the 16 bytes at `at`.
 #[inline]
 pub(super) fn near_special(bytes: &[u8], at: usize) -> Option<usize> {

@@ -11,6 +11,7 @@ mod scan;
 mod strings;
 mod value;
 
+pub(crate) use blocks::positions;
 pub(crate) use canonical::Json;
 pub(crate) use hint::{Hint, SchemaCache};
 pub(crate) use image::{ImageReader, read_column, read_key_column};
@@ -18,4 +19,4 @@ pub(crate) use message_key::key_of_message;
 pub(crate) use rest::rest_cell;
 pub(crate) use scan::{Cursor, Malformed, integer, items, members, unquoted};
 pub(crate) use strings::{text, unescape};
-pub(crate) use value::{Dialect, MONGO, Style, read_value};
+pub(crate) use value::{Dialect, MONGO, PLAIN, Style, read_value};

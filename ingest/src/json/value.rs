@@ -25,6 +25,7 @@ pub(crate) struct Style {
     pub base64_decimals: bool,
 }
 
+pub(crate) const PLAIN: Style = Style { dialect: Dialect::Plain, base64_decimals: false };
 pub(crate) const MONGO: Style = Style { dialect: Dialect::Mongo, base64_decimals: false };
 
 enum Problem {
@@ -131,7 +132,7 @@ fn fit_string(text: &str, ty: &Type, hint: &Hint, style: Style, out: &mut RowBui
         (_, Type::Json) => out.bytes(&Json::String(text.to_owned()).to_text()),
         (_, Type::Array(_) | Type::Struct(_) | Type::Map(_)) if holds_json() => {
             let inner = Json::parse(text.as_bytes(), false).map_err(|_| Misfit)?.to_text();
-            fit(&inner, ty, &Hint::None, Style { dialect: Dialect::Plain, base64_decimals: false }, out)?;
+            fit(&inner, ty, &Hint::None, PLAIN, out)?;
         }
         _ => scalar::string(text, ty, out)?,
     }

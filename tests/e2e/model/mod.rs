@@ -4,9 +4,10 @@
 
 mod check;
 mod crashes;
+pub mod deliveries;
 mod logs;
 mod naive;
-pub mod rig;
+mod rig;
 
 use fastrand::Rng;
 
