@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use afterimage_ingest::{Flow, IngestError, Mode, Source};
+use afterimage_ingest::{Flow, IngestError, Mode, Shared, Source};
 use afterimage_join::Dataflow;
 use afterimage_model::{Checkpoint, RelationId};
 use afterimage_sql::{Body, Pipeline};
@@ -27,11 +27,11 @@ struct Running {
 
 impl Sources {
     pub fn open(pipeline: &Pipeline, checkpoint: &Checkpoint, mode: Mode, dataflow: &mut Dataflow) -> Result<Self> {
-        let mut sources = Vec::new();
+        let (mut sources, mut shared) = (Vec::new(), Shared::default());
         for (table, afterimage_sql::Table { relation, body, .. }) in pipeline.tables.iter().enumerate() {
             let Body::Source(spec) = body else { continue };
             let (id, name) = (relation.id, relation.name.clone());
-            let source = afterimage_ingest::open(relation, spec, checkpoint.sources.get(&id), mode)
+            let source = afterimage_ingest::open(relation, spec, checkpoint.sources.get(&id), mode, &mut shared)
                 .map_err(|cause| EngineError::Source { table: name.clone(), cause })?;
             dataflow.status(table).error = None;
             let is_looked_up = dataflow.is_looked_up(table);
@@ -54,28 +54,14 @@ impl Sources {
             let has_waited = running.last_read.elapsed() > LONGEST_WAIT;
             (!has_waited, dataflow.status(running.table).complete_through, !running.is_looked_up)
         });
+        let mut has_read = false;
         for running in self.0.iter_mut().filter(|running| !running.has_ended) {
-            let Some(flow) = dataflow.target(running.table).map(|mut table| running.source.read(&mut table, bytes))
-            else {
-                continue;
-            };
-            running.last_read = Instant::now();
-            match flow {
-                Ok(Flow::Read) => return Ok(true),
-                Ok(Flow::Idle) => {}
-                Ok(Flow::Finished) => running.has_ended = true,
-                Err(cause @ IngestError::Table(_)) => {
-                    return Err(EngineError::Source { table: running.name.clone(), cause });
-                }
-                Err(error) => {
-                    tracing::error!("the source of {} has stopped: {}", running.name, describe(&error));
-                    dataflow.status(running.table).error = Some(describe(&error));
-                    running.has_ended = true;
-                    return Ok(true);
-                }
-            }
+            has_read = has_read || running.read(dataflow, bytes)?;
         }
-        Ok(false)
+        for running in self.0.iter_mut().filter(|running| !running.has_ended && running.source.must_follow()) {
+            has_read |= running.read(dataflow, bytes)?;
+        }
+        Ok(has_read)
     }
 
     pub fn have_ended(&self) -> bool {
@@ -93,6 +79,29 @@ impl Sources {
     pub fn committed(&mut self, checkpoint: &Checkpoint) {
         for running in &mut self.0 {
             checkpoint.sources.get(&running.id).inspect(|progress| running.source.committed(progress));
+        }
+    }
+}
+
+impl Running {
+    /// Whether there was something, or the source has stopped.
+    fn read(&mut self, dataflow: &mut Dataflow, bytes: usize) -> Result<bool> {
+        let Some(flow) = dataflow.target(self.table).map(|mut table| self.source.read(&mut table, bytes)) else {
+            return Ok(false);
+        };
+        self.last_read = Instant::now();
+        match flow {
+            Ok(flow) => {
+                self.has_ended = flow == Flow::Finished;
+                Ok(flow == Flow::Read)
+            }
+            Err(cause @ IngestError::Table(_)) => Err(EngineError::Source { table: self.name.clone(), cause }),
+            Err(error) => {
+                tracing::error!("the source of {} has stopped: {}", self.name, describe(&error));
+                dataflow.status(self.table).error = Some(describe(&error));
+                self.has_ended = true;
+                Ok(true)
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ use crate::IngestError;
 pub fn infer_columns(spec: &SourceSpec, declared: Option<&Schema>) -> Result<Option<Schema>, IngestError> {
     match (&spec.origin, declared) {
         (Origin::Mongo(collection), None) => crate::mongodb::infer(collection, &spec.settings).map(Some),
-        (Origin::Kafka { .. } | Origin::File { .. } | Origin::Mongo(_), _) => Ok(None),
+        (Origin::MySql(table), None) => crate::mysql::columns(table, spec).map(Some),
+        (Origin::Kafka { .. } | Origin::File { .. } | Origin::Mongo(_) | Origin::MySql(_), _) => Ok(None),
     }
 }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use afterimage_model::{
     BoxError, ColumnSet, Edit, Micros, Outcome, Position, Probe, Record, Reject, Relation, SnapshotState, Target,
 };
-use afterimage_sql::SourceSpec;
+use afterimage_sql::{Origin, SourceSpec};
 
-use crate::{Flow, IngestError, Mode, open};
+use crate::{Flow, IngestError, Mode, Shared, open};
 
 const RECORDS: usize = 1_000;
 const READ_BYTES: usize = 256 << 10;
@@ -19,12 +19,16 @@ pub struct Sample {
     pub rejects: Vec<Reject>,
     /// The columns that some record has a value for.
     pub found: ColumnSet,
+    pub warnings: Vec<String>,
     pub has_binlog_positions: bool,
 }
 
 pub fn sample(relation: &Relation, spec: &SourceSpec) -> Result<Sample, IngestError> {
     let (mut source, mut sample, started) =
-        (open(relation, spec, None, Mode::Once)?, Sample::default(), Instant::now());
+        (open(relation, spec, None, Mode::Once, &mut Shared::default())?, Sample::default(), Instant::now());
+    if let Origin::MySql(table) = spec.snapshot_from.as_deref().unwrap_or(&spec.origin) {
+        sample.warnings = crate::mysql::warnings(table, spec)?;
+    }
     while sample.records < RECORDS {
         match source.read(&mut sample, READ_BYTES)? {
             Flow::Read => {}

@@ -7,6 +7,8 @@ use serde_json::Value;
 use crate::file::{FileSource, Pattern, Shape};
 use crate::kafka::KafkaSource;
 use crate::mongodb::MongoSource;
+use crate::mysql::{self, MySqlSource};
+use crate::snapshot_from::SnapshotFirst;
 use crate::{Feed, IngestError};
 
 pub trait Source: Send {
@@ -22,6 +24,17 @@ pub trait Source: Send {
 
     /// Tells that `progress` is durable, for sources that mirror it.
     fn committed(&mut self, _progress: &Value) {}
+
+    /// Whether it holds its part of a transaction that another table has taken: read it before the next commit.
+    fn must_follow(&self) -> bool {
+        false
+    }
+}
+
+/// The connections that the sources of one pipeline share. All are opened before any is read.
+#[derive(Default)]
+pub struct Shared {
+    mysql: mysql::Servers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,9 +59,14 @@ pub fn open(
     spec: &SourceSpec,
     progress: Option<&Value>,
     mode: Mode,
+    shared: &mut Shared,
 ) -> Result<Box<dyn Source>, IngestError> {
+    if let Some(database) = &spec.snapshot_from {
+        return Ok(Box::new(SnapshotFirst::open(relation, spec, database, progress, mode)?));
+    }
     let feed = Feed::new(relation, spec, progress)?;
     Ok(match &spec.origin {
+        Origin::MySql(table) => Box::new(MySqlSource::open(relation, table, spec, progress, mode, &mut shared.mysql)?),
         Origin::File { folder, pattern, format } => {
             let shape = Shape { schema: relation.schema.clone(), spec: spec.clone(), format: *format };
             Box::new(FileSource::open(Pattern::new(folder, pattern)?, shape, feed, progress, mode)?)

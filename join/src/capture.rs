@@ -51,12 +51,9 @@ impl Memory {
     pub fn forget_epochs(&mut self, table: &str) {
         let purges = self.purges.len();
         self.purges.retain(|purge| purge.cause != Cause::Snapshot);
-        let running = self.snapshot.as_mut().filter(|snapshot| snapshot.purge.is_some());
-        if running.is_some() || self.purges.len() < purges {
+        if self.snapshot.as_ref().is_some_and(|snapshot| snapshot.purge.is_some()) || self.purges.len() < purges {
             tracing::warn!(table, "a snapshot was interrupted; rows that it lacks stay until the next one");
-        }
-        if let Some(snapshot) = running {
-            (snapshot.purge, snapshot.forgotten) = (None, true);
+            self.snapshot = Some(Snapshot { purge: None, forgotten: true, unnamed: 0 });
         }
     }
 
@@ -117,8 +114,10 @@ impl Target for Capture<'_> {
 
     fn reject(&mut self, reject: Reject) {
         self.status.read += 1;
-        // Its row may well be in the database, so a running snapshot no longer proves which rows are gone.
-        if let Some(snapshot) = &mut self.memory.snapshot {
+        // Its row may well be in the database. Unless that row is known, a snapshot no longer proves which are gone.
+        let key = reject.key.as_ref().filter(|key| key.len() <= MAX_KEY_BYTES && self.memory.snapshot.is_some());
+        let is_spared = key.is_some_and(|key| self.spare(key).is_ok());
+        if let Some(snapshot) = self.memory.snapshot.as_mut().filter(|_| !is_spared) {
             snapshot.purge = None;
         }
         reject.key.as_ref().inspect(|key| _ = self.set_rejected(key, true));
@@ -310,6 +309,13 @@ impl Capture<'_> {
             self.rows.set_head(key, named);
         }
         named
+    }
+
+    fn spare(&mut self, key: &Key) -> Result<()> {
+        let head = self.rows.head(key)?;
+        let head = self.catch_up(key, head)?;
+        self.name_key(key, head);
+        Ok(())
     }
 
     fn next_purge(&mut self, cause: Cause, time: Micros) -> Purge {

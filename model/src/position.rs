@@ -28,7 +28,11 @@ impl Gtid {
         let digits = Some(&text[colon + 1..]).filter(|digits| (1..20).contains(&digits.len()))?;
         let transaction =
             digits.iter().try_fold(0, |n, &digit| Some(n * 10 + u64::from(char::from(digit).to_digit(10)?)))?;
-        Some(Self { origin: xxhash_rust::xxh3::xxh3_64(&text[..colon]), transaction })
+        Some(Self { origin: Self::hash_origin(&text[..colon]), transaction })
+    }
+
+    pub fn hash_origin(origin: &[u8]) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(origin)
     }
 }
 

@@ -83,6 +83,6 @@ pub trait Target: Probe {
 pub enum SnapshotState {
     None,
     Running,
-    /// It has begun, but a crash has lost the keys that it brought, so its end will delete nothing.
+    /// A crash has lost the keys that it brought, before it had deleted the others. Only a new one will.
     Forgotten,
 }

@@ -15,6 +15,7 @@
 //! ```
 
 mod columns;
+mod database;
 mod derived;
 mod dialect;
 mod error;
@@ -36,6 +37,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
+pub use database::TableName;
 pub use derived::{Derivation, plan_derived};
 pub use dialect::{check_depth, parse_statement, split_statements};
 pub use error::SqlError;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use afterimage_model::{Column, ColumnSet, Micros, Schema, Type, time};
 
 use crate::columns::{add_column, find_column};
+use crate::database::{self, TableName};
 use crate::files::{self, FileOptions};
 use crate::formats::{self, Spelling, ValueFormat};
 use crate::options::{Options, Setting};
@@ -25,11 +26,14 @@ pub struct SourceSpec {
     pub rest: Option<usize>,
     /// Whether a finished snapshot deletes the rows that it did not bring.
     pub snapshot_deletes: bool,
+    /// The database from which a topic's table is copied first.
+    pub snapshot_from: Option<Box<Origin>>,
     pub settings: Settings,
 }
 
 #[derive(Clone, Debug)]
 pub enum Origin {
+    MySql(TableName),
     Kafka {
         topic: String,
         start: Start,
@@ -93,6 +97,7 @@ pub(crate) fn declare(
     let decimals = [("precise", DecimalHandling::Precise), ("string", DecimalHandling::String)];
     let decimals = options.choice("DECIMAL_HANDLING", &decimals)?;
     let snapshot_deletes = options.flag("SNAPSHOT_DELETES")?.unwrap_or(true);
+    let snapshot_from = options.take("SNAPSHOT_FROM");
     let [actor, ignored, timestamp, timestamp_format] =
         ["ACTOR", "IGNORE_CHANGES", "TIMESTAMP", "TIMESTAMP_FORMAT"].map(|name| options.take(name));
     let rest = options.take("REST");
@@ -105,6 +110,11 @@ pub(crate) fn declare(
     let format = match (&origin, format) {
         (Origin::Mongo(_), Some(_)) => return Err(SqlError::new("a database has no VALUE_FORMAT; remove it")),
         (Origin::Mongo(_), None) => Some(ValueFormat::DebeziumJson),
+        // MySQL's are set aside as plain rows.
+        (Origin::MySql(_), None) if timestamp.is_none() && rest.is_none() => Some(ValueFormat::Json),
+        (Origin::MySql(_), _) => {
+            return Err(SqlError::new("MYSQL_TABLE takes no format, TIMESTAMP or REST; remove it"));
+        }
         (_, format) => format,
     };
     let format = format.ok_or_else(|| SqlError::new("add VALUE_FORMAT, such as 'DEBEZIUM_JSON' or 'JSON'"))?;
@@ -119,6 +129,7 @@ pub(crate) fn declare(
         ignored: ColumnSet::default(),
         rest: None,
         snapshot_deletes,
+        snapshot_from: None,
         settings: settings.clone(),
     };
 
@@ -127,6 +138,7 @@ pub(crate) fn declare(
     if let Origin::Mongo(_) = spec.origin {
         mongodb::check_key(&schema)?;
     }
+    spec.snapshot_from = snapshot_from.map(|option| database::snapshot_from(&option, &spec)).transpose()?.map(Box::new);
     let column = |option: &Setting, name: &str| {
         find_column(&schema, name.trim().trim_matches(['`', '"'])).map_err(|error| error.at(option.at))
     };
@@ -176,7 +188,10 @@ fn parse_origin(
     settings: &Settings,
     folder: &Path,
 ) -> Result<Option<(Origin, String)>, SqlError> {
-    let mut given = ["KAFKA_TOPIC", "FILE", "MONGODB_COLLECTION"].map(|name| options.take(name)).into_iter().flatten();
+    let mut given = ["KAFKA_TOPIC", "FILE", "MONGODB_COLLECTION", "MYSQL_TABLE"]
+        .map(|name| options.take(name))
+        .into_iter()
+        .flatten();
     let Some(option) = given.next() else { return Ok(None) };
     if let Some(second) = given.next() {
         return Err(second.error(format!("the table is already read from {}; keep one", option.name)));
@@ -187,6 +202,8 @@ fn parse_origin(
         Origin::File { folder: folder.to_owned(), pattern: option.value.clone(), format }
     } else if option.name == "MONGODB_COLLECTION" {
         Origin::Mongo(mongodb::parse(&option, options, settings)?)
+    } else if option.name == "MYSQL_TABLE" {
+        database::mysql_table(&option, settings)?
     } else {
         settings.require("kafka.bootstrap.servers", &option)?;
         let start = options.take("START").map(|option| parse_start(&option)).transpose()?;

@@ -88,6 +88,7 @@ fn joins(plan: &JoinPlan) -> String {
 
 fn findings(relation: &Relation, spec: &SourceSpec, sample: &Sample) -> Vec<String> {
     let mut lines = vec![format!("ok, {} records sampled", sample.records)];
+    lines.extend(sample.warnings.iter().map(|warning| format!("warning: {warning}")));
     if let Some(first) = sample.rejects.first() {
         let count = sample.rejects.len();
         lines.push(format!("warning: {count} would be set aside, the first at {}: {}", first.position, first.reason));

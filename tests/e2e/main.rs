@@ -12,6 +12,7 @@ mod kafka;
 mod kafka_capture;
 mod model;
 mod mongodb_source;
+mod mysql;
 mod servers;
 mod serving;
 mod sinks;

@@ -167,7 +167,8 @@ impl Fetcher {
 
     fn gap_because(&self, what_happened: &str) -> IngestError {
         IngestError::Gap(format!(
-            "the topic {} {what_happened}; snapshot the table again into a new topic, and name that in KAFKA_TOPIC",
+            "the topic {} {what_happened}; snapshot the table again into a new topic, and name that in KAFKA_TOPIC, \
+             or give SNAPSHOT_FROM and run `afterimage resnapshot`",
             self.topic
         ))
     }
