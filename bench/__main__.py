@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import backfill, cargo, freshness, history, ingest
+from bench import backfill, cargo, freshness, history, ingest, mysql
 from bench.afterimage import Afterimage
 from bench.measure import BenchError
 from bench.shop import Shop
@@ -19,9 +19,9 @@ INPUTS = {"history": "nightly", "freshness": "fan-out", "backfill": "load"}
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description="Benchmarks afterimage beside its peers.")
     add = parser.add_argument
-    add("workload", choices=["load", "nightly", "sale", "fan-out", "history", "freshness", "backfill"])
+    add("workload", choices=["load", "nightly", "sale", "fan-out", "history", "freshness", "backfill", "mysql"])
     add("--products", type=int, default=200_000, help="default: %(default)s")
-    add("--nights", type=int, help="counting the load; default: 10 for nightly, 30 for history")
+    add("--nights", type=int, help="counting the load; default: 10 for nightly and mysql, 30 for history")
     add("--shape", choices=["mysql", "mongodb"], default="mysql", help="of product events; default: %(default)s")
     add("--rate", type=int, default=5000, help="changes a second, for freshness; default: %(default)s")
     add("--seconds", type=int, default=15, help="of each phase of freshness; default: %(default)s")
@@ -41,7 +41,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     binary = arguments.binary.resolve() if arguments.binary else cargo.build("afterimage", "--bin=afterimage")
-    generator = cargo.build("afterimage-shop", "--example=generate")
+    is_generated = arguments.workload != "mysql"
+    generator = cargo.build("afterimage-shop", "--example=generate") if is_generated else None
     if arguments.cores:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
 
@@ -50,6 +51,9 @@ def main() -> None:
     cargo.BENCH_FOLDER.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=f"{arguments.workload}-", dir=cargo.BENCH_FOLDER))
     try:
+        if generator is None:
+            mysql.run(binary, folder, arguments.products, (arguments.nights or 10) - 1, arguments.runs)
+            return
         shop = Shop(
             folder=folder / "input",
             workload=INPUTS.get(arguments.workload, arguments.workload),
