@@ -7,19 +7,22 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import backfill, cargo, freshness, history, ingest, mysql
+from bench import backfill, cargo, formats, freshness, history, ingest, mysql
 from bench.afterimage import Afterimage
 from bench.measure import BenchError
 from bench.shop import Shop
 
 # The input of each workload that has none of its own.
-INPUTS = {"history": "nightly", "freshness": "fan-out", "backfill": "load"}
+INPUTS = {"history": "nightly", "freshness": "fan-out", "backfill": "load", "formats": "nightly"}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description="Benchmarks afterimage beside its peers.")
     add = parser.add_argument
-    add("workload", choices=["load", "nightly", "sale", "fan-out", "history", "freshness", "backfill", "mysql"])
+    add(
+        "workload",
+        choices=["load", "nightly", "sale", "fan-out", "history", "freshness", "backfill", "mysql", "formats"],
+    )
     add("--products", type=int, default=200_000, help="default: %(default)s")
     add("--nights", type=int, help="counting the load; default: 10 for nightly and mysql, 30 for history")
     add("--shape", choices=["mysql", "mongodb"], default="mysql", help="of product events; default: %(default)s")
@@ -33,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--binary", type=Path, help="default: build the release binary")
     add("--keep", action="store_true", help="keep the input and the results, and print where")
     arguments = parser.parse_args()
-    if arguments.workload in ("freshness", "backfill") and arguments.shape != "mysql":
+    if arguments.workload in ("freshness", "backfill", "formats") and arguments.shape != "mysql":
         parser.error(f"{arguments.workload} runs on the MySQL shape")
     return arguments
 
@@ -71,6 +74,8 @@ def main() -> None:
             freshness.run(ours, shop, folder, arguments.rate, arguments.seconds)
         elif arguments.workload == "backfill":
             backfill.run(ours, shop, folder, arguments.runs)
+        elif arguments.workload == "formats":
+            formats.run(ours, shop, folder, arguments.runs)
         else:
             ingest.run(ours, shop, folder, arguments.runs, arguments.peers)
     finally:

@@ -6,8 +6,9 @@ use afterimage_model::{Key, Micros, Position, Probe, Record, Schema};
 use afterimage_sql::{SourceSpec, ValueFormat};
 
 use crate::IngestError;
+use crate::avro::{AvroRows, Catalog, RowPlan};
 use crate::csv::Csv;
-use crate::debezium::DebeziumJson;
+use crate::debezium::{DebeziumAvro, DebeziumJson};
 use crate::fields::Upserts;
 use crate::keyed::KeyReader;
 use crate::plain_json::PlainJson;
@@ -54,15 +55,25 @@ pub(crate) trait Decoder: Send {
 
 pub(crate) type NewDecoder = Box<dyn Fn() -> Box<dyn Decoder> + Send + Sync>;
 
-pub(crate) fn decoders(schema: &Schema, spec: &SourceSpec) -> Result<NewDecoder, IngestError> {
+pub(crate) fn decoders(
+    schema: &Schema,
+    spec: &SourceSpec,
+    avro: Option<&Arc<Catalog>>,
+) -> Result<NewDecoder, IngestError> {
     fn copies_of(decoder: impl Decoder + Clone + Sync + 'static) -> NewDecoder {
         Box::new(move || Box::new(decoder.clone()))
     }
     let schema = Arc::new(schema.clone());
-    let keys = KeyReader::new(&schema, spec);
+    let keys = KeyReader::new(&schema, spec, avro);
+    let avro =
+        || avro.and_then(|catalog| Some((catalog, catalog.values.as_ref()?))).expect("an Avro source has schemas");
     let values = match spec.format {
         ValueFormat::DebeziumJson => copies_of(DebeziumJson::new(schema, spec)),
         ValueFormat::Json => copies_of(PlainJson::new(schema, spec)?),
+        ValueFormat::DebeziumAvro => copies_of(DebeziumAvro::new(schema, spec, avro().0, avro().1)),
+        ValueFormat::Avro => {
+            copies_of(Upserts::new(AvroRows::new(RowPlan::new(&schema, spec), avro().0, avro().1), schema, spec)?)
+        }
         ValueFormat::Csv | ValueFormat::Delimited => {
             copies_of(Upserts::new(Csv::new(Arc::clone(&schema), spec)?, schema, spec)?)
         }

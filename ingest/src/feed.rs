@@ -1,6 +1,7 @@
 //! Takes batches of messages to a table: decoded on many threads, then applied in order on one.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use afterimage_model::time::{self, DAY};
 use afterimage_model::{Key, Micros, Outcome, Probe, Record, Reject, Relation, SnapshotState, Target};
@@ -9,9 +10,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::IngestError;
+use crate::avro::Catalog;
 use crate::decoder::{Decoder, Event, Message, NewDecoder, Provenance, decoders};
 use crate::source::resume;
+use crate::{IngestError, Mode};
 
 /// Four times the largest MongoDB document, which a Debezium update can hold three times.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -47,6 +49,7 @@ pub(crate) type Decoded = Vec<(usize, Result<Event, String>)>;
 pub struct Feed {
     new_decoder: NewDecoder,
     idle_decoders: Mutex<Vec<Box<dyn Decoder>>>,
+    avro: Option<Arc<Catalog>>,
     snapshot_deletes: bool,
     seen: Seen,
 }
@@ -84,8 +87,10 @@ impl Batch {
 
 impl Feed {
     pub fn new(relation: &Relation, spec: &SourceSpec, progress: Option<&Value>) -> Result<Self, IngestError> {
+        let avro = Catalog::of(spec)?;
         Ok(Self {
-            new_decoder: decoders(&relation.schema, spec)?,
+            new_decoder: decoders(&relation.schema, spec, avro.as_ref())?,
+            avro,
             idle_decoders: Mutex::default(),
             snapshot_deletes: spec.snapshot_deletes,
             seen: resume(progress, "seen")?,
@@ -99,6 +104,12 @@ impl Feed {
 
     pub(crate) fn has_many_partitions(&mut self) {
         self.seen.mixed = true;
+    }
+
+    /// Whether the batch can be decoded now. If not, the registry is being asked for its schemas.
+    pub(crate) fn has_schemas(&self, batch: &Batch, mode: Mode) -> Result<bool, IngestError> {
+        let messages = batch.frames.iter().map(|frame| batch.message(frame, 0));
+        self.avro.as_ref().map_or(Ok(true), |catalog| catalog.has_all(messages, mode))
     }
 
     pub(crate) fn decode(&self, batch: &Batch, held: &dyn Probe) -> Decoded {
@@ -159,7 +170,9 @@ impl Feed {
         let now = time::now();
         let time = reject.message_time.unwrap_or(now);
         let value = Some(reject.record.as_slice()).filter(|value| !value.is_empty());
-        self.records(Message { key: reject.message_key.as_deref(), value, time, partition: None }, now.max(time))
+        let message = Message { key: reject.message_key.as_deref(), value, time, partition: None };
+        self.avro.iter().try_for_each(|catalog| catalog.fetch(message))?;
+        self.records(message, now.max(time))
     }
 
     fn records(&self, message: Message<'_>, latest: Micros) -> Result<Vec<Record>, String> {

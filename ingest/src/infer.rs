@@ -10,6 +10,7 @@ pub fn infer_columns(spec: &SourceSpec, declared: Option<&Schema>) -> Result<Opt
     match (&spec.origin, declared) {
         (Origin::Mongo(collection), None) => crate::mongodb::infer(collection, &spec.settings).map(Some),
         (Origin::MySql(table), None) => crate::mysql::columns(table, spec).map(Some),
-        (Origin::Kafka { .. } | Origin::File { .. } | Origin::Mongo(_) | Origin::MySql(_), _) => Ok(None),
+        (Origin::Kafka { .. } | Origin::File { .. }, _) => crate::avro::infer_columns(spec, declared),
+        (Origin::Mongo(_) | Origin::MySql(_), _) => Ok(None),
     }
 }

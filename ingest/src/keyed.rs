@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use afterimage_avro::Reader;
 use afterimage_model::{Column, Key, Probe, RowBuilder, Schema, Type, cell, text};
 use afterimage_sql::{KeyFormat, SourceSpec};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use crate::avro::{BySchema, Catalog, Writer, write_json};
 use crate::decoder::{Decoder, Event, Message};
 use crate::{csv, primitive};
 
@@ -20,17 +22,19 @@ pub(crate) struct KeyReader {
     format: KeyFormat,
     delimiter: u8,
     schema: Arc<Schema>,
+    avro: Option<BySchema<Arc<Writer>>>,
     cells: RowBuilder,
     json: Vec<u8>,
 }
 
 impl KeyReader {
     /// `None` where keys are JSON already.
-    pub fn new(schema: &Arc<Schema>, spec: &SourceSpec) -> Option<Self> {
+    pub fn new(schema: &Arc<Schema>, spec: &SourceSpec, avro: Option<&Arc<Catalog>>) -> Option<Self> {
         (spec.spelling.key_format != KeyFormat::Json).then(|| Self {
             format: spec.spelling.key_format,
             delimiter: spec.spelling.key_delimiter.unwrap_or(b','),
             schema: Arc::clone(schema),
+            avro: avro.and_then(|catalog| Some(BySchema::new(catalog, catalog.keys.as_ref()?))),
             cells: RowBuilder::default(),
             json: Vec::new(),
         })
@@ -44,9 +48,15 @@ impl KeyReader {
         let Some(key) = key.filter(|_| !self.schema.key.is_empty()) else { return Ok(None) };
         self.cells.clear();
         self.json.clear();
+        if let Some(schemas) = &mut self.avro {
+            let (writer, value) = schemas.open(key, Ok)?;
+            let mut reader = Reader::new(value);
+            write_json(&mut self.json, &mut reader, writer, writer.schema.root, 0)?;
+            reader.expect_end()?;
+            return Ok(Some(&self.json));
+        }
         match (self.format, &self.schema.key[..]) {
-            (KeyFormat::None, _) => return Ok(None),
-            (KeyFormat::Json, _) => return Ok(Some(key)),
+            (KeyFormat::None | KeyFormat::Json | KeyFormat::Avro, _) => return Ok(None),
             (KeyFormat::Delimited, _) => csv::read_key(key, self.delimiter, &self.schema, &mut self.cells)?,
             (KeyFormat::Kafka, &[at]) => match &self.schema.columns[at].ty {
                 Type::String if key.starts_with(&[0]) => return Err("it is no text; is it Avro?".into()),

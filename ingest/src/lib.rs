@@ -4,6 +4,7 @@
 //! nothing durable itself: the engine commits [`Source::progress`] together with the rows, and hands it back to
 //! [`open`] after a restart. Start reading at `feed`, which all message sources share.
 
+mod avro;
 mod csv;
 mod debezium;
 mod decoder;

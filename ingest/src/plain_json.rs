@@ -14,8 +14,8 @@ use crate::json::{
 use crate::time_pattern::{TimePattern, time_in_cell};
 
 /// What Debezium's `ExtractNewRecordState` adds to a row in place of the envelope.
-const DELETED: &str = "__deleted";
-const SOURCE_TIME: &str = "__source_ts_ms";
+pub(crate) const DELETED: &str = "__deleted";
+pub(crate) const SOURCE_TIME: &str = "__source_ts_ms";
 
 #[derive(Clone)]
 pub(crate) struct PlainJson {

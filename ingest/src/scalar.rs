@@ -114,6 +114,17 @@ pub(crate) fn bytes(value: &[u8], ty: &Type, out: &mut RowBuilder) -> Fit {
     Ok(())
 }
 
+/// A bit field, as Debezium writes it: little-endian.
+pub(crate) fn bits(value: &[u8], ty: &Type, out: &mut RowBuilder) -> Fit {
+    let big_endian: Vec<_> = [0].into_iter().chain(value.iter().rev().copied()).collect();
+    number(Number::from_unscaled_bytes(&big_endian, 0).ok_or(Misfit)?, ty, out)
+}
+
+/// Of 16 bytes.
+pub(crate) fn uuid_text(bytes: &[u8]) -> String {
+    [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group])).join("-")
+}
+
 /// Microseconds since 1970. An integer column holds milliseconds, as in ksqlDB.
 pub(crate) fn instant(micros: i128, ty: &Type, out: &mut RowBuilder) -> Fit {
     let whole = |unit: Micros| (micros % i128::from(unit) == 0).then(|| micros / i128::from(unit));

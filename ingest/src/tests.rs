@@ -31,7 +31,7 @@ impl Table {
         let text = format!("CREATE TABLE t ({columns}) WITH (FILE = 't', {options});");
         let table = Pipeline::parse(&text, ".".as_ref(), &|_| None).unwrap().tables.remove(0);
         let Body::Source(spec) = &table.body else { panic!("t is a source") };
-        let decoder = decoders(&table.relation.schema, spec).unwrap()();
+        let decoder = decoders(&table.relation.schema, spec, None).unwrap()();
         Self { schema: table.relation.schema, decoder, hashes: Hashes::default() }
     }
 

@@ -1,12 +1,16 @@
 //! The options that say how a source's messages are spelled.
 
+use std::path::{Path, PathBuf};
+
 use crate::options::{Options, Setting};
-use crate::{FileFormat, Origin, SqlError};
+use crate::{FileFormat, Origin, Settings, SqlError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ValueFormat {
     DebeziumJson,
+    DebeziumAvro,
     Json,
+    Avro,
     /// Files with a header.
     Csv,
     /// One row of CSV, whose fields go by their place.
@@ -20,6 +24,7 @@ pub enum KeyFormat {
     /// Or bare text.
     #[default]
     Json,
+    Avro,
     Delimited,
     Kafka,
     /// The key is not read.
@@ -33,11 +38,18 @@ pub struct Spelling {
     pub key_delimiter: Option<u8>,
     pub value_delimiter: Option<u8>,
     pub decimal_separator: Option<u8>,
+    /// The schemas of Avro that has no registry framing.
+    pub key_schema: Option<PathBuf>,
+    pub value_schema: Option<PathBuf>,
+    /// The registry's subject whose newest schema has the values' defaults and aliases.
+    pub value_subject: Option<String>,
 }
 
 const VALUE_FORMATS: &[(&str, ValueFormat)] = &[
     ("DEBEZIUM_JSON", ValueFormat::DebeziumJson),
+    ("DEBEZIUM_AVRO", ValueFormat::DebeziumAvro),
     ("JSON", ValueFormat::Json),
+    ("AVRO", ValueFormat::Avro),
     ("CSV", ValueFormat::Csv),
     ("DELIMITED", ValueFormat::Delimited),
     ("KAFKA", ValueFormat::Kafka),
@@ -45,6 +57,7 @@ const VALUE_FORMATS: &[(&str, ValueFormat)] = &[
 
 const KEY_FORMATS: &[(&str, KeyFormat)] = &[
     ("JSON", KeyFormat::Json),
+    ("AVRO", KeyFormat::Avro),
     ("DELIMITED", KeyFormat::Delimited),
     ("KAFKA", KeyFormat::Kafka),
     ("NONE", KeyFormat::None),
@@ -52,13 +65,18 @@ const KEY_FORMATS: &[(&str, KeyFormat)] = &[
 
 impl ValueFormat {
     pub fn is_debezium(self) -> bool {
-        matches!(self, Self::DebeziumJson)
+        matches!(self, Self::DebeziumJson | Self::DebeziumAvro)
+    }
+
+    pub fn is_avro(self) -> bool {
+        matches!(self, Self::Avro | Self::DebeziumAvro)
     }
 
     /// The key's format under `FORMAT`, which names both.
     fn as_key(self) -> KeyFormat {
         match self {
             Self::DebeziumJson | Self::Json | Self::Csv => KeyFormat::Json,
+            Self::DebeziumAvro | Self::Avro => KeyFormat::Avro,
             Self::Delimited => KeyFormat::Delimited,
             Self::Kafka => KeyFormat::Kafka,
         }
@@ -66,11 +84,11 @@ impl ValueFormat {
 
     /// The key's format under `VALUE_FORMAT` alone. ksqlDB's formats have ksqlDB's default.
     fn usual_key(self) -> KeyFormat {
-        if matches!(self, Self::Delimited) { KeyFormat::Kafka } else { self.as_key() }
+        if matches!(self, Self::Avro | Self::Delimited) { KeyFormat::Kafka } else { self.as_key() }
     }
 }
 
-pub(crate) fn parse(options: &mut Options) -> Result<(Option<ValueFormat>, Spelling), SqlError> {
+pub(crate) fn parse(options: &mut Options, folder: &Path) -> Result<(Option<ValueFormat>, Spelling), SqlError> {
     let both = options.choice("FORMAT", VALUE_FORMATS)?;
     let format = options.choice("VALUE_FORMAT", VALUE_FORMATS)?.or(both);
     let key_format = options.choice("KEY_FORMAT", KEY_FORMATS)?;
@@ -83,14 +101,42 @@ pub(crate) fn parse(options: &mut Options) -> Result<(Option<ValueFormat>, Spell
         spelling.value_delimiter = options.take("VALUE_DELIMITER").map(|option| delimiter(&option)).transpose()?;
         spelling.decimal_separator = options.choice("DECIMAL_SEPARATOR", &[(".", b'.'), (",", b',')])?;
     }
+    if spelling.key_format == KeyFormat::Avro {
+        spelling.key_schema = options.take("KEY_SCHEMA_FILE").map(|option| folder.join(option.value));
+    }
+    if format.is_none_or(ValueFormat::is_avro) {
+        spelling.value_schema = options.take("VALUE_SCHEMA_FILE").map(|option| folder.join(option.value));
+        spelling.value_subject = options.take("VALUE_SUBJECT").map(|option| option.value);
+    }
     Ok((format, spelling))
 }
 
-/// Refuses a format that its origin cannot carry.
-pub(crate) fn check(origin: &Origin, format: ValueFormat) -> Result<(), SqlError> {
+/// Fills in what follows from the origin, and refuses a format that cannot be read from it.
+pub(crate) fn fit(
+    origin: &Origin,
+    format: ValueFormat,
+    spelling: &mut Spelling,
+    settings: &Settings,
+) -> Result<(), SqlError> {
     let is_lines = matches!(origin, Origin::File { format: FileFormat::Lines, .. });
     if format == ValueFormat::Csv && !is_lines {
         return Err(SqlError::new("CSV is for files with a header; for messages write VALUE_FORMAT = 'DELIMITED'"));
+    }
+    if format.is_avro() && is_lines {
+        return Err(SqlError::new("Avro is read from a topic, or from a dump of one with FILE_FORMAT = 'KCAT'"));
+    }
+    if let Origin::Kafka { topic, .. } = origin {
+        spelling.value_subject.get_or_insert_with(|| format!("{topic}-value"));
+    }
+    let has_registry = settings.get("schema.registry.url").is_some();
+    let lacks = |part: &str| {
+        SqlError::new(format!("Avro needs SET 'schema.registry.url' = '...'; before it, or {part}_SCHEMA_FILE"))
+    };
+    if format.is_avro() && spelling.value_schema.is_none() && !has_registry {
+        return Err(lacks("VALUE"));
+    }
+    if spelling.key_format == KeyFormat::Avro && spelling.key_schema.is_none() && !has_registry {
+        return Err(lacks("another KEY_FORMAT, or KEY"));
     }
     Ok(())
 }

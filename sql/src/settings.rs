@@ -19,6 +19,9 @@ const KAFKA: &str = "kafka.";
 const NAMES: &[&str] = &[
     "kafka.bootstrap.servers",
     "schema.registry.url",
+    "schema.registry.basic.auth.user.info",
+    "schema.registry.bearer.auth.token",
+    "schema.registry.ssl.ca.location",
     "mongodb.url",
     "mysql.url",
     "elasticsearch.url",

@@ -66,6 +66,7 @@ pub enum TopicKeyFormat {
     /// One column, as Kafka's own Java serializers write it.
     Kafka,
     Json,
+    Avro,
     None,
 }
 
@@ -73,6 +74,7 @@ pub enum TopicKeyFormat {
 pub enum TopicValueFormat {
     Json,
     DebeziumJson,
+    Avro,
 }
 
 /// Where one is `None`, the target's own default holds.
@@ -91,10 +93,17 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const DESTINATIONS: [&str; 4] =
     ["ELASTICSEARCH_INDEX", "ELASTICSEARCH_DATA_STREAM", "KAFKA_TOPIC", "MONGODB_COLLECTION"];
 const KAFKA_COMPRESSIONS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
-const KEY_FORMATS: [(&str, TopicKeyFormat); 3] =
-    [("KAFKA", TopicKeyFormat::Kafka), ("JSON", TopicKeyFormat::Json), ("NONE", TopicKeyFormat::None)];
-const VALUE_FORMATS: [(&str, TopicValueFormat); 2] =
-    [("JSON", TopicValueFormat::Json), ("DEBEZIUM_JSON", TopicValueFormat::DebeziumJson)];
+const KEY_FORMATS: [(&str, TopicKeyFormat); 4] = [
+    ("KAFKA", TopicKeyFormat::Kafka),
+    ("JSON", TopicKeyFormat::Json),
+    ("AVRO", TopicKeyFormat::Avro),
+    ("NONE", TopicKeyFormat::None),
+];
+const VALUE_FORMATS: [(&str, TopicValueFormat); 3] = [
+    ("JSON", TopicValueFormat::Json),
+    ("AVRO", TopicValueFormat::Avro),
+    ("DEBEZIUM_JSON", TopicValueFormat::DebeziumJson),
+];
 
 /// Reads what follows `CREATE SINK`.
 pub(crate) fn parse(
@@ -152,7 +161,7 @@ pub(crate) fn declare(
         "KAFKA_TOPIC" => {
             settings.require("kafka.bootstrap.servers", &to)?;
             let key_types: Vec<_> = key.iter().map(|&column| &relation.schema.columns[column].ty).collect();
-            let topic = parse_topic(&mut options, &to, &key_types, feed)?;
+            let topic = parse_topic(&mut options, &to, &key_types, feed, settings)?;
             (Destination::Topic(topic), &KAFKA_COMPRESSIONS)
         }
         "MONGODB_COLLECTION" => {
@@ -207,7 +216,13 @@ fn parse_key(options: &mut Options, relation: &Relation, feed: Feed) -> Result<O
     Ok(Some(key))
 }
 
-fn parse_topic(options: &mut Options, to: &Setting, key: &[&Type], feed: Feed) -> Result<Topic, SqlError> {
+fn parse_topic(
+    options: &mut Options,
+    to: &Setting,
+    key: &[&Type],
+    feed: Feed,
+    settings: &Settings,
+) -> Result<Topic, SqlError> {
     let is_legal = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
     if !(1..250).contains(&to.value.len()) || !to.value.chars().all(is_legal) {
         return Err(to.error("a topic's name has up to 249 letters, digits, dots, dashes and underscores"));
@@ -221,6 +236,7 @@ fn parse_topic(options: &mut Options, to: &Setting, key: &[&Type], feed: Feed) -
     let key_format = match options.choice("KEY_FORMAT", &KEY_FORMATS)? {
         Some(format) => format,
         None if key == [&Type::String] && both.is_none() && !is_debezium => TopicKeyFormat::Kafka,
+        None if value_format == TopicValueFormat::Avro => TopicKeyFormat::Avro,
         None => TopicKeyFormat::Json,
     };
     let is_primitive = matches!(key, [Type::String | Type::Bytes | Type::Int | Type::BigInt | Type::Double]);
@@ -229,6 +245,9 @@ fn parse_topic(options: &mut Options, to: &Setting, key: &[&Type], feed: Feed) -
     }
     if key_format == TopicKeyFormat::None && feed == Feed::Rows {
         return Err(to.error("a table's messages need a key, or its deletes would name no row; change KEY_FORMAT"));
+    }
+    if key_format == TopicKeyFormat::Avro || value_format == TopicValueFormat::Avro {
+        settings.require("schema.registry.url", to)?;
     }
     let (partitions, replicas) = (options.count("PARTITIONS")?, options.count("REPLICAS")?);
     Ok(Topic { name: to.value.clone(), key_format, value_format, key_in_value: true, partitions, replicas })

@@ -92,7 +92,7 @@ pub(crate) fn declare(
     columns: impl FnOnce(&SourceSpec) -> Result<Schema, SqlError>,
 ) -> Result<Declared, SqlError> {
     let origin = parse_origin(&mut options, settings, folder)?;
-    let (format, spelling) = formats::parse(&mut options)?;
+    let (format, mut spelling) = formats::parse(&mut options, folder)?;
     let files = files::Written::take(&mut options, origin.as_ref().map(|(origin, _)| origin))?;
     let decimals = [("precise", DecimalHandling::Precise), ("string", DecimalHandling::String)];
     let decimals = options.choice("DECIMAL_HANDLING", &decimals)?;
@@ -118,7 +118,7 @@ pub(crate) fn declare(
         (_, format) => format,
     };
     let format = format.ok_or_else(|| SqlError::new("add VALUE_FORMAT, such as 'DEBEZIUM_JSON' or 'JSON'"))?;
-    formats::check(&origin, format)?;
+    formats::fit(&origin, format, &mut spelling, settings)?;
     let mut spec = SourceSpec {
         origin,
         format,

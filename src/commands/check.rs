@@ -7,7 +7,7 @@ use afterimage_engine::describe;
 use afterimage_ingest::Sample;
 use afterimage_model::{Definition, Relation};
 use afterimage_sink::Plan;
-use afterimage_sql::{Body, Feed, JoinKind, JoinPlan, SourceSpec, ValueFormat};
+use afterimage_sql::{Body, Feed, JoinKind, JoinPlan, SourceSpec};
 use anyhow::Context;
 use itertools::Itertools;
 
@@ -98,7 +98,7 @@ fn findings(relation: &Relation, spec: &SourceSpec, sample: &Sample) -> Vec<Stri
     if !sample.found.is_empty() && !never_found.is_empty() {
         lines.push(format!("warning: never found, or always NULL: {never_found}"));
     }
-    if spec.format == ValueFormat::DebeziumJson && sample.has_binlog_positions {
+    if spec.format.is_debezium() && sample.has_binlog_positions {
         lines.push("note: Debezium sends no rows for ADD COLUMN with a default, and by default no TRUNCATE".to_owned());
     }
     lines

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test")]
 
+mod avro;
 mod cases;
 mod command;
 mod debezium_mysql;
@@ -13,6 +14,7 @@ mod kafka_capture;
 mod model;
 mod mongodb_source;
 mod mysql;
+mod registry;
 mod servers;
 mod serving;
 mod sinks;

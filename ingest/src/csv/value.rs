@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 
 use afterimage_model::{RowBuilder, Type};
+use chrono::{Datelike, NaiveDate};
 
 use crate::json::{Hint, Json, PLAIN, read_value};
+use crate::number::Number;
 use crate::scalar::{self, Misfit};
 use crate::time_pattern::TimePattern;
 
@@ -70,18 +72,22 @@ fn fit(
             scalar::numeral(text.as_bytes(), ty, out)?;
         }
         (Type::Date | Type::Timestamp { .. }, _) => scalar::string(text, ty, out)
-            .or_else(|_| scalar::string(&year_first(text).ok_or(Misfit)?, ty, out))
+            .or_else(|_| scalar::string(&year_first(text).or_else(|| month_named(text)).ok_or(Misfit)?, ty, out))
             .map_err(|_| Remedy("; write the year first, as in 2026-03-01 09:00:00"))?,
         (Type::Time, _) if is_count() => return Err(Remedy("; write it as 09:00:00")),
         (Type::Boolean | Type::Bytes | Type::Time, _) => scalar::string(text, ty, out)?,
-        _ if habits.is_file
-            && !matches!(ty, Type::Float | Type::Double)
-            && text.bytes().any(|byte| byte == b'E')
-            && text.contains("E+") =>
-        {
-            return Err(Remedy("; a spreadsheet may have cut off its digits, so write them all"));
+        _ => {
+            let number = plain_number(text, habits)?;
+            let is_padded =
+                || number.contains('E') && Number::parse(number.as_bytes()).is_some_and(|it| it.exponent > 0);
+            if habits.is_file && !matches!(ty, Type::Float | Type::Double) && is_padded() {
+                return Err(Remedy("; a spreadsheet may have cut off its digits, so write them all"));
+            }
+            scalar::numeral(number.as_bytes(), ty, out).or_else(|_| match in_ascii(text) {
+                Some(ascii) => fit(&ascii, ty, None, habits, out),
+                None => Err(Misfit.into()),
+            })?;
         }
-        _ => scalar::numeral(plain_number(text, habits)?.as_bytes(), ty, out)?,
     }
     Ok(())
 }
@@ -93,6 +99,21 @@ fn year_first(text: &str) -> Option<String> {
     let (hour, rest) = time.trim_start().split_once(':')?;
     let seconds = if rest.len() == 2 { ":00" } else { "" };
     (year.len() == 4).then(|| format!("{year}-{month:0>2}-{day:0>2}T{hour:0>2}:{rest}{seconds}"))
+}
+
+fn month_named(text: &str) -> Option<String> {
+    let parse = |format| NaiveDate::parse_from_str(text, format).ok().filter(|date| date.year() >= 1000);
+    ["%d %B %Y", "%d-%B-%Y", "%B %d, %Y"].into_iter().find_map(parse).map(|date| date.to_string())
+}
+
+/// A number in full-width signs, or with no-break spaces between its thousands. `None` if that changes nothing.
+fn in_ascii(text: &str) -> Option<String> {
+    let narrow = |sign: char| match sign {
+        '\u{a0}' | '\u{202f}' => None,
+        '！'..='～' => char::from_u32(u32::from(sign) - u32::from('！') + u32::from('!')),
+        _ => Some(sign),
+    };
+    Some(text.chars().filter_map(narrow).collect()).filter(|ascii| ascii != text)
 }
 
 /// The number with a decimal point, and no separators between its thousands.
@@ -150,6 +171,10 @@ mod tests {
             ("1,234.5", PRICE, "1234.500"),
             ("1,234,567", Type::Int, "1234567"),
             ("1.234", PRICE, "1.234"),
+            ("8.50E+00", PRICE, "8.500"),
+            ("８．５０", PRICE, "8.500"),
+            ("1\u{a0}234,5", PRICE, "1234.500"),
+            ("1 Mar 2026", Type::Date, "2026-03-01"),
             (" ", Type::Int, "NULL"),
             ("Yes", Type::Boolean, "true"),
             ("FALSE", Type::Boolean, "false"),
@@ -172,6 +197,7 @@ mod tests {
             ("7.90", PRICE, Habits { decimal_separator: Some(b','), ..FILE }, "DECIMAL_SEPARATOR"),
             ("1,2,3", PRICE, FILE, "DECIMAL_SEPARATOR"),
             ("01/02/2026", Type::Date, FILE, "year first"),
+            ("01-Mar-26", Type::Date, FILE, "year first"),
             ("46082", Type::Date, FILE, "year first"),
             ("4.90123E+12", Type::BigInt, FILE, "spreadsheet"),
         ];

@@ -42,10 +42,12 @@ pub(super) enum Member {
 
 const MEMBERS: usize = Member::Row as usize + 1;
 
+/// One for each [`Member`]; empty for one that is missing or null.
+pub(super) type Spans = [Range<u32>; MEMBERS];
+
 pub(super) struct Envelope<'a> {
     bytes: &'a [u8],
-    /// Empty for a member that is missing or null.
-    spans: [Range<u32>; MEMBERS],
+    spans: Spans,
     has_schema: bool,
 }
 
@@ -171,7 +173,7 @@ fn schema_of_after(schema: &serde_json::Value) -> &serde_json::Value {
 }
 
 #[inline]
-fn event_member(name: &[u8]) -> Option<Member> {
+pub(super) fn event_member(name: &[u8]) -> Option<Member> {
     Some(match name {
         b"op" => Member::Op,
         b"before" => Member::Before,
@@ -184,7 +186,7 @@ fn event_member(name: &[u8]) -> Option<Member> {
     })
 }
 
-fn source_member(name: &[u8]) -> Option<Member> {
+pub(super) fn source_member(name: &[u8]) -> Option<Member> {
     Some(match name {
         b"connector" => Member::Connector,
         b"snapshot" => Member::Snapshot,
@@ -207,6 +209,11 @@ fn source_member(name: &[u8]) -> Option<Member> {
 }
 
 impl<'a> Envelope<'a> {
+    /// From members that were not JSON's. Their strings need no quotes.
+    pub fn of(bytes: &'a [u8], spans: Spans) -> Self {
+        Self { bytes, spans, has_schema: false }
+    }
+
     #[inline]
     fn note(&mut self, member: Option<Member>, cursor: &mut Cursor<'_>) -> Result<(), Malformed> {
         let value = cursor.value()?;

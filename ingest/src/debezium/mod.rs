@@ -1,5 +1,6 @@
 //! Debezium's change events in JSON, for MySQL and MongoDB, from 0.10 to 3.x.
 
+mod avro;
 mod envelope;
 mod update;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use afterimage_model::{ColumnSet, Edit, Key, Probe, Record, Schema, key};
 use afterimage_sql::{DecimalHandling, SourceSpec};
 
+pub(crate) use self::avro::DebeziumAvro;
 use self::envelope::{Envelope, EnvelopeReader, Member};
 use self::update::Update;
 use crate::decoder::{Decoder, Event, Message, Provenance};
@@ -140,22 +142,7 @@ impl Decoder for DebeziumJson {
             }
             return Ok(());
         };
-        let (time, position) = (envelope.time().unwrap_or(message.time), envelope.position());
-        if envelope.op() == b"t" {
-            emit(Event::Truncate { time, position });
-            return Ok(());
-        }
-        let Edits { old_key, key, edit } = self.edits(&envelope, message, held)?;
-        let (snapshot, provenance) = (envelope.is_full_snapshot(), envelope.provenance());
-        let mut change = |key, edit| {
-            emit(Event::Change {
-                record: Record { key, time, position, partition: message.partition, snapshot, edit },
-                provenance,
-            });
-        };
-        old_key.into_iter().for_each(|old_key| change(old_key, Edit::Delete));
-        change(key, edit);
-        Ok(())
+        emit_events(&envelope, message, emit, || self.edits(&envelope, message, held))
     }
 
     fn key(&mut self, message: Message<'_>) -> Option<Key> {
@@ -165,6 +152,31 @@ impl Decoder for DebeziumJson {
         }
         .ok()
     }
+}
+
+#[inline]
+fn emit_events(
+    envelope: &Envelope<'_>,
+    message: Message<'_>,
+    emit: &mut dyn FnMut(Event),
+    edits: impl FnOnce() -> Result<Edits, String>,
+) -> Result<(), String> {
+    let (time, position) = (envelope.time().unwrap_or(message.time), envelope.position());
+    if envelope.op() == b"t" {
+        emit(Event::Truncate { time, position });
+        return Ok(());
+    }
+    let Edits { old_key, key, edit } = edits()?;
+    let (snapshot, provenance) = (envelope.is_full_snapshot(), envelope.provenance());
+    let mut change = |key, edit| {
+        emit(Event::Change {
+            record: Record { key, time, position, partition: message.partition, snapshot, edit },
+            provenance,
+        });
+    };
+    old_key.into_iter().for_each(|old_key| change(old_key, Edit::Delete));
+    change(key, edit);
+    Ok(())
 }
 
 /// An object, which MongoDB's connector puts inside a string.

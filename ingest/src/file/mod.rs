@@ -89,8 +89,8 @@ impl FileSource {
             (None, Some(name)) if self.listing.seen(&name).1 != Kind::Lines => Reading::start(&name, &self.listing)?,
             _ => return Ok(false),
         };
-        let Self { listing, shape, feed, spares, .. } = self;
-        if !reading.step(&mut Tools { shape, listing, feed, spares, table, bytes })? {
+        let Self { listing, shape, feed, spares, mode, .. } = self;
+        if !reading.step(&mut Tools { shape, listing, feed, spares, table, bytes, mode: *mode })? {
             self.reading = Some(reading);
         }
         Ok(true)
@@ -124,6 +124,9 @@ impl FileSource {
 
 impl Source for FileSource {
     fn read(&mut self, table: &mut dyn Target, bytes: usize) -> Result<Flow, IngestError> {
+        if !self.feed.has_schemas(&Batch::default(), self.mode)? {
+            return Ok(Flow::Idle);
+        }
         self.listing.refresh()?;
         if self.step(table, bytes.max(1))? {
             return Ok(Flow::Read);
@@ -139,12 +142,13 @@ impl Source for FileSource {
             let passed =
                 stretch.read(file, &mut batch).map_err(|cause| IngestError::File { path: name.clone(), cause })?;
             envelope.put_on(&mut batch);
-            let decoded = self.feed.decode(&batch, held);
-            Ok((batch, decoded, passed))
+            let decoded = self.feed.has_schemas(&batch, self.mode)?.then(|| self.feed.decode(&batch, held));
+            Ok(decoded.map(|decoded| (batch, decoded, passed)))
         };
         let loaded: Vec<Result<_, IngestError>> = stretches.par_iter().with_max_len(1).map(load).collect();
 
-        let applied = stretches.iter().zip(loaded).try_for_each(|((file, _), loaded)| {
+        let decodable = loaded.into_iter().map_while(Result::transpose);
+        let applied = stretches.iter().zip(decodable).try_for_each(|((file, _), loaded)| {
             let (name, (batch, decoded, passed)) = (&files[*file].0, loaded?);
             let lines_before = self.listing.lines_read(name);
             self.feed.apply(&batch, decoded, table, &|frame| format!("{name}:{}", lines_before + frame.place + 1))?;

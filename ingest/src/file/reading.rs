@@ -22,7 +22,7 @@ use super::sorter::{Section, Sorted};
 use super::text::start_of;
 use super::trouble::Trouble;
 use crate::feed::{BATCH_BYTES, Batch, Feed};
-use crate::{IngestError, csv};
+use crate::{IngestError, Mode, csv};
 
 /// What listing a key, or deleting its row, is taken to cost, as bytes of input.
 const LISTED_KEY_BYTES: usize = 64;
@@ -58,6 +58,7 @@ pub(super) struct Tools<'a> {
     pub spares: &'a Spares,
     pub table: &'a mut dyn Target,
     pub bytes: usize,
+    pub mode: Mode,
 }
 
 impl Reading {
@@ -186,8 +187,11 @@ impl Reading {
     }
 
     fn apply(&self, tools: &Tools<'_>, deletes: Option<Sorted>) -> Result<Stage, Trouble> {
-        let from = Place { offset: self.progress.text.unwrap_or(0), lines: self.progress.lines };
-        Ok(Stage::Apply(self.records(tools, from)?, deletes))
+        Ok(Stage::Apply(self.records(tools, self.place())?, deletes))
+    }
+
+    fn place(&self) -> Place {
+        Place { offset: self.progress.text.unwrap_or(0), lines: self.progress.lines }
     }
 
     fn records(&self, tools: &Tools<'_>, from: Place) -> Result<Box<Records>, Trouble> {
@@ -230,10 +234,16 @@ impl Reading {
     /// `false` once there are no more.
     fn apply_rows(&mut self, records: &mut Records, tools: &mut Tools<'_>) -> Result<bool, Trouble> {
         let (feed, held) = (&*tools.feed, &*tools.table);
-        let batches = read_batches(records, tools, |batch| feed.decode(batch, held))?;
+        let mode = tools.mode;
+        let decode = |batch: &Batch| feed.has_schemas(batch, mode).map(|has| has.then(|| feed.decode(batch, held)));
+        let batches = read_batches(records, tools, decode)?;
         self.check_unchanged()?;
         let has_read = !batches.is_empty();
         for (batch, place, decoded) in batches {
+            let Some(decoded) = decoded? else {
+                *records = *self.records(tools, self.place())?;
+                break;
+            };
             tools.feed.apply(&batch, decoded, tools.table, &|frame| format!("{}:{}", self.name, frame.place + 1))?;
             (self.progress.text, self.progress.lines) = (Some(place.offset), place.lines);
             self.note_partial(tools.listing);

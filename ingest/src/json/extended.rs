@@ -84,8 +84,7 @@ impl<'a> Extended<'a> {
             Self::ObjectId(digits) => scalar::bytes(&hex::decode(digits).map_err(|_| Misfit)?, ty, out),
             Self::Date(micros) => scalar::instant((*micros).into(), ty, out),
             Self::Binary { bytes, subtype: UUID_SUBTYPE } if *ty == Type::String && bytes.len() == 16 => {
-                let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group]));
-                scalar::string(&groups.join("-"), ty, out)
+                scalar::string(&scalar::uuid_text(bytes), ty, out)
             }
             Self::Binary { bytes, .. } => scalar::bytes(bytes, ty, out),
             Self::Undefined => {

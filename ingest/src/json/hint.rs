@@ -65,29 +65,33 @@ impl Hint {
         Hint::Fields(columns.iter().map(hint).collect())
     }
 
+    /// For the name that Kafka Connect or Debezium gives a type.
+    pub fn named(name: &str, scale: i32) -> Option<Hint> {
+        let logical = name.strip_prefix("io.debezium.").or(name.strip_prefix("org.apache.kafka.connect."))?;
+        Some(match logical.split_once('.')?.1 {
+            "Decimal" => Hint::Decimal { scale },
+            "VariableScaleDecimal" => Hint::VariableDecimal,
+            "Date" => Hint::Date,
+            "Timestamp" => Hint::Instant { digits: 3 },
+            "MicroTimestamp" => Hint::Instant { digits: 6 },
+            "NanoTimestamp" => Hint::Instant { digits: 9 },
+            "Time" => Hint::Time { digits: 3 },
+            "MicroTime" | "MicroDuration" => Hint::Time { digits: 6 },
+            "NanoTime" => Hint::Time { digits: 9 },
+            "Bits" => Hint::Bits,
+            "Json" => Hint::Json,
+            _ => return None,
+        })
+    }
+
     fn of(schema: &Value, ty: &Type) -> Hint {
-        let name = schema["name"].as_str().unwrap_or_default();
-        let logical = name.strip_prefix("io.debezium.").or(name.strip_prefix("org.apache.kafka.connect."));
-        match (logical.and_then(|name| name.split_once('.')).map_or("", |(_, name)| name), ty) {
-            ("Decimal", _) => {
-                let scale = &schema["parameters"]["scale"];
-                Hint::Decimal { scale: scale.as_str().and_then(|scale| scale.parse().ok()).unwrap_or(0) }
-            }
-            ("VariableScaleDecimal", _) => Hint::VariableDecimal,
-            ("Date", _) => Hint::Date,
-            ("Timestamp", _) => Hint::Instant { digits: 3 },
-            ("MicroTimestamp", _) => Hint::Instant { digits: 6 },
-            ("NanoTimestamp", _) => Hint::Instant { digits: 9 },
-            ("Time", _) => Hint::Time { digits: 3 },
-            ("MicroTime" | "MicroDuration", _) => Hint::Time { digits: 6 },
-            ("NanoTime", _) => Hint::Time { digits: 9 },
-            ("Bits", _) => Hint::Bits,
-            ("Json", _) => Hint::Json,
-            (_, Type::Struct(fields)) => Self::of_columns(schema, fields),
-            (_, Type::Array(item)) => Hint::Inner(Box::new(Self::of(&schema["items"], item))),
-            (_, Type::Map(value)) => Hint::Inner(Box::new(Self::of(&schema["values"], value))),
+        let scale = schema["parameters"]["scale"].as_str().and_then(|scale| scale.parse().ok()).unwrap_or(0);
+        Self::named(schema["name"].as_str().unwrap_or_default(), scale).unwrap_or_else(|| match ty {
+            Type::Struct(fields) => Self::of_columns(schema, fields),
+            Type::Array(item) => Hint::Inner(Box::new(Self::of(&schema["items"], item))),
+            Type::Map(value) => Hint::Inner(Box::new(Self::of(&schema["values"], value))),
             _ => Hint::Plain,
-        }
+        })
     }
 }
 

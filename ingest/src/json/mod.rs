@@ -19,4 +19,4 @@ pub(crate) use message_key::key_of_message;
 pub(crate) use rest::rest_cell;
 pub(crate) use scan::{Cursor, Malformed, integer, items, members, unquoted};
 pub(crate) use strings::{text, unescape};
-pub(crate) use value::{Dialect, MONGO, PLAIN, Style, read_value};
+pub(crate) use value::{Dialect, MONGO, PLAIN, Style, read_string, read_value};

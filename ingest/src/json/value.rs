@@ -66,6 +66,19 @@ fn is_plain_ascii(text: &[u8]) -> bool {
     !text.iter().fold(false, |special, &byte| special | (byte == b'\\') | !byte.is_ascii())
 }
 
+/// As [`read_value`], for what a string says.
+#[inline]
+pub(crate) fn read_string(
+    text: &str,
+    ty: &Type,
+    hint: &Hint,
+    style: Style,
+    out: &mut RowBuilder,
+) -> Result<(), String> {
+    fit_string(text, ty, hint, style, out)
+        .map_err(|problem| explain(problem, format!("{text:?}").as_bytes(), ty, hint, style))
+}
+
 #[cold]
 fn explain(problem: Problem, raw: &[u8], ty: &Type, hint: &Hint, style: Style) -> String {
     if let Problem::Told(reason) = problem {
@@ -118,10 +131,7 @@ fn fit_string(text: &str, ty: &Type, hint: &Hint, style: Style, out: &mut RowBui
             scalar::number(base64_decimal(text, (*scale).into())?, ty, out)?;
         }
         (Hint::Bits, _) if *ty != Type::Bytes => {
-            let mut bytes = BASE64_STANDARD.decode(text).map_err(|_| Misfit)?;
-            bytes.push(0);
-            bytes.reverse();
-            scalar::number(Number::from_unscaled_bytes(&bytes, 0).ok_or(Misfit)?, ty, out)?;
+            scalar::bits(&BASE64_STANDARD.decode(text).map_err(|_| Misfit)?, ty, out)?;
         }
         (Hint::Pattern(pattern), Type::Timestamp { .. } | Type::Date) => {
             scalar::instant(pattern.parse(text).ok_or(Misfit)?.into(), ty, out)?;

@@ -20,7 +20,7 @@ use uuid::Uuid;
 use self::client::{Client, connect};
 pub use self::client::{Context as KafkaContext, create as kafka_client};
 use self::fetch::{Fetched, Fetcher};
-use crate::feed::{BATCH_BYTES, Feed};
+use crate::feed::{BATCH_BYTES, Batch, Feed};
 use crate::source::resume;
 use crate::{Flow, IngestError, Mode, Source};
 
@@ -42,6 +42,9 @@ pub(crate) struct KafkaSource {
     offsets: BTreeMap<String, Offsets>,
     topic_ids: BTreeMap<String, Uuid>,
     mirrored: Option<Offsets>,
+    mode: Mode,
+    /// Batches whose schemas the registry has yet to give.
+    undecodable: Vec<(Batch, Offsets)>,
     /// What came behind the last batches, and waits for the next read.
     ending: Option<Result<Flow, IngestError>>,
 }
@@ -76,6 +79,8 @@ impl KafkaSource {
             offsets,
             topic_ids,
             mirrored: None,
+            mode,
+            undecodable: Vec::new(),
             ending: None,
         })
     }
@@ -91,7 +96,7 @@ impl KafkaSource {
 
 impl Source for KafkaSource {
     fn read(&mut self, table: &mut dyn Target, bytes: usize) -> Result<Flow, IngestError> {
-        let mut batches = Vec::new();
+        let mut batches = std::mem::take(&mut self.undecodable);
         while self.ending.is_none() && batches.len() <= bytes / BATCH_BYTES {
             match self.fetched.try_recv() {
                 Ok(Fetched::Batch(batch, offsets)) => batches.push((batch, offsets)),
@@ -102,6 +107,14 @@ impl Source for KafkaSource {
         }
         if batches.is_empty() {
             return self.ending.take().unwrap_or(Ok(Flow::Idle));
+        }
+        let mut ready = 0;
+        while ready < batches.len() && self.feed.has_schemas(&batches[ready].0, self.mode)? {
+            ready += 1;
+        }
+        self.undecodable = batches.split_off(ready);
+        if batches.is_empty() {
+            return Ok(Flow::Idle);
         }
         let held = &*table;
         let decoded: Vec<_> = batches.par_iter().map(|(batch, _)| self.feed.decode(batch, held)).collect();

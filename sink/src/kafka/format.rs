@@ -4,15 +4,21 @@ use std::sync::Arc;
 
 use afterimage_model::time::{self, MILLISECOND};
 use afterimage_model::{Op, Row, Type, cell, text};
-use afterimage_sql::{Topic, TopicKeyFormat, TopicValueFormat};
+use afterimage_sql::{Settings, Topic, TopicKeyFormat, TopicValueFormat};
 use serde_json::Value;
 
+use super::avro::Avro;
 use crate::error::Result;
 use crate::json::{self, ObjectWriter, Spelling};
 use crate::shape::{Item, Shape};
 
 /// One way to write a message's key or value.
 pub(super) trait Format: Send + Sync {
+    /// Fails where [`Format::prepare`] would be refused. It changes nothing outside.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Does what must precede the first message, such as registering a schema.
     fn prepare(&self) -> Result<()> {
         Ok(())
@@ -28,10 +34,11 @@ pub(super) trait Format: Send + Sync {
 }
 
 /// Like [`of_values`], it changes nothing outside.
-pub(super) fn of_keys(topic: &Topic, shape: &Arc<Shape>) -> Result<Box<dyn Format>> {
+pub(super) fn of_keys(topic: &Topic, shape: &Arc<Shape>, settings: &Settings) -> Result<Box<dyn Format>> {
     let is_debezium = topic.value_format == TopicValueFormat::DebeziumJson;
     Ok(match topic.key_format {
         TopicKeyFormat::None => Box::new(NoKey),
+        TopicKeyFormat::Avro => Box::new(Avro::of_keys(topic, shape, settings)?),
         TopicKeyFormat::Kafka => Box::new(PrimitiveKey(Arc::clone(shape))),
         TopicKeyFormat::Json if shape.sent.key.len() == 1 && !is_debezium => {
             Box::new(BareKey { shape: Arc::clone(shape), spelling: spelling(topic) })
@@ -40,9 +47,10 @@ pub(super) fn of_keys(topic: &Topic, shape: &Arc<Shape>) -> Result<Box<dyn Forma
     })
 }
 
-pub(super) fn of_values(topic: &Topic, shape: &Arc<Shape>) -> Result<Box<dyn Format>> {
+pub(super) fn of_values(topic: &Topic, shape: &Arc<Shape>, settings: &Settings) -> Result<Box<dyn Format>> {
     let row = object(topic, shape, |at| topic.key_in_value || !shape.sent.key.contains(&at));
     Ok(match topic.value_format {
+        TopicValueFormat::Avro => Box::new(Avro::of_values(topic, shape, settings)?),
         TopicValueFormat::Json => Box::new(JsonValue(row)),
         TopicValueFormat::DebeziumJson => Box::new(Debezium::new(row, shape)),
     })

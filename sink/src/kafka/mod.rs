@@ -1,5 +1,6 @@
 //! A Kafka topic. The producer is idempotent and waits for all replicas, so a key's messages keep their order.
 
+mod avro;
 mod context;
 mod format;
 mod listing;
@@ -58,8 +59,8 @@ impl Publisher {
         ];
         Ok(Self {
             producer: kafka_client(&spec.settings, &defaults, Context::default())?,
-            keys: format::of_keys(topic, shape)?,
-            values: format::of_values(topic, shape)?,
+            keys: format::of_keys(topic, shape, &spec.settings)?,
+            values: format::of_values(topic, shape, &spec.settings)?,
             topic: topic.clone(),
             shape: Arc::clone(shape),
             settings: spec.settings.clone(),
@@ -178,6 +179,8 @@ impl Target for Publisher {
     }
 
     fn exists(&self) -> Result<bool> {
+        self.keys.check()?;
+        self.values.check()?;
         Ok(self.partitions()?.is_some())
     }
 

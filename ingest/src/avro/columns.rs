@@ -1,0 +1,114 @@
+//! A table's columns, from the newest schemas of its topic.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use afterimage_avro::{Field, Kind, NodeId, Registry};
+use afterimage_model::{Column, Schema, Type};
+use afterimage_sql::{KeyFormat, Origin, SourceSpec};
+
+use super::Writer;
+use super::plan::map_entry;
+use crate::IngestError;
+use crate::json::Hint;
+use crate::plain_json::{DELETED, SOURCE_TIME};
+
+/// What ksqlDB calls a key that is no record.
+const BARE_KEY: &str = "ROWKEY";
+const MAX_PRECISION: u64 = 38;
+const MAX_DEPTH: usize = 16;
+
+/// With no list, all columns are inferred. With a list of only the key, the others are, as in ksqlDB.
+pub(crate) fn infer_columns(spec: &SourceSpec, declared: Option<&Schema>) -> Result<Option<Schema>, IngestError> {
+    if !spec.format.is_avro() || declared.is_some_and(|declared| declared.key.len() < declared.columns.len()) {
+        return Ok(None);
+    }
+    let (spelling, wrong) = (&spec.spelling, |problem: &str| IngestError::Setup(problem.to_owned()));
+    let value = newest(spec, spelling.value_schema.as_deref(), spelling.value_subject.as_deref())?;
+    let value = value.ok_or_else(|| wrong("the registry has no schema for its values yet; list the columns"))?;
+    let root = value.schema.root;
+    let row = if spec.format.is_debezium() { value.schema.field(root, "after") } else { Some(root) };
+    let Some(fields) = row.and_then(|row| value.schema.fields(row)) else {
+        let untold = || wrong("its schema does not describe a row, as MongoDB's never does; list the columns");
+        return declared.map(|_| None).ok_or_else(untold);
+    };
+    let mut schema = match declared {
+        Some(declared) => declared.clone(),
+        None => key_columns(spec)?,
+    };
+    for column in columns_of(&value, fields, &mut Vec::new()) {
+        if schema.find(&column.name).is_none_or(|at| !schema.key.contains(&at))
+            && ![DELETED, SOURCE_TIME].contains(&&*column.name)
+        {
+            schema.columns.push(column);
+        }
+    }
+    Ok(Some(schema))
+}
+
+fn key_columns(spec: &SourceSpec) -> Result<Schema, IngestError> {
+    let subject = match &spec.origin {
+        Origin::Kafka { topic, .. } => Some(format!("{topic}-key")),
+        _ => None,
+    };
+    let is_avro = spec.spelling.key_format == KeyFormat::Avro;
+    let key = is_avro.then(|| newest(spec, spec.spelling.key_schema.as_deref(), subject.as_deref())).transpose()?;
+    let columns = key.flatten().map_or(Vec::new(), |key| match key.schema.fields(key.schema.root) {
+        Some(fields) => columns_of(&key, fields, &mut Vec::new()),
+        None => vec![Column::new(BARE_KEY, type_of(&key, key.schema.root, &mut Vec::new()))],
+    });
+    Ok(Schema { key: (0..columns.len()).collect(), columns })
+}
+
+fn newest(spec: &SourceSpec, file: Option<&Path>, subject: Option<&str>) -> Result<Option<Arc<Writer>>, IngestError> {
+    let (None, Some(subject)) = (file, subject) else { return file.map(Writer::from_file).transpose() };
+    let schema = Registry::new(&spec.settings).and_then(|registry| registry.latest(subject));
+    Ok(schema.map_err(|error| IngestError::Setup(error.to_string()))?.map(|schema| Writer::new(schema, None)))
+}
+
+fn columns_of(writer: &Writer, fields: &[Field], within: &mut Vec<NodeId>) -> Vec<Column> {
+    fields.iter().map(|field| Column::new(&field.name, type_of(writer, field.node, within))).collect()
+}
+
+/// A type that holds every value. What no SQL type does, such as a union or a record within itself, is `JSON`.
+fn type_of(writer: &Writer, id: NodeId, within: &mut Vec<NodeId>) -> Type {
+    let id = writer.schema.non_null(id);
+    if within.contains(&id) || within.len() > MAX_DEPTH {
+        return Type::Json;
+    }
+    let node = &writer.schema[id];
+    within.push(id);
+    let ty = match (&node.kind, writer.hint(id)) {
+        (_, Hint::Decimal { scale: scale @ 0..=38 }) => {
+            let precision =
+                node.precision.unwrap_or(MAX_PRECISION).clamp(u64::from(*scale as u8).max(1), MAX_PRECISION);
+            Type::Decimal { precision: precision as u8, scale: *scale as u8 }
+        }
+        (_, Hint::Decimal { .. } | Hint::VariableDecimal) => Type::String,
+        (_, Hint::Date) => Type::Date,
+        (_, Hint::Time { .. }) => Type::Time,
+        (_, Hint::Instant { digits }) => Type::Timestamp { digits: (*digits).min(6) as u8 },
+        (_, Hint::Bits) => Type::BigIntUnsigned,
+        (_, Hint::Json) => Type::Json,
+        (Kind::String, _) if node.connect_name == "io.debezium.time.ZonedTimestamp" => Type::TIMESTAMP,
+        (Kind::Fixed(16), _) if node.logical == "uuid" => Type::String,
+        (Kind::Null | Kind::String | Kind::Enum(_), _) => Type::String,
+        (Kind::Boolean, _) => Type::Boolean,
+        (Kind::Int, _) => Type::Int,
+        (Kind::Long, _) => Type::BigInt,
+        (Kind::Float, _) => Type::Float,
+        (Kind::Double, _) => Type::Double,
+        (Kind::Bytes | Kind::Fixed(_), _) => Type::Bytes,
+        (Kind::Array(item), _) => {
+            match map_entry(writer, *item).filter(|(key, _)| type_of(writer, *key, within) == Type::String) {
+                Some((_, value)) => Type::Map(Box::new(type_of(writer, value, within))),
+                None => Type::Array(Box::new(type_of(writer, *item, within))),
+            }
+        }
+        (Kind::Map(value), _) => Type::Map(Box::new(type_of(writer, *value, within))),
+        (Kind::Record(fields), _) if !fields.is_empty() => Type::Struct(columns_of(writer, fields, within)),
+        (Kind::Record(_) | Kind::Union(_), _) => Type::Json,
+    };
+    within.pop();
+    ty
+}
