@@ -14,6 +14,8 @@ pub fn load(path: &Path) -> anyhow::Result<Pipeline> {
     if is_malformed {
         return Err(wrong("it is not UTF-8 text; save it as UTF-8".into()).into());
     }
+    // A lone CR would not end a comment, and a SELECT that differs in its line breaks would count as edited.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
     let lookup = |spec: &_, declared: Option<&_>| {
         afterimage_ingest::infer_columns(spec, declared).map_err(|error| afterimage_engine::describe(&error))

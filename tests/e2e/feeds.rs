@@ -228,3 +228,18 @@ fn csv_is_tailed_and_a_half_written_row_waits() {
     scratch.write("acme-1.csv", "sku,price\nz,1\n");
     assert!(scratch.run_once(1).contains("acme-1.csv was rewritten"));
 }
+
+#[test]
+fn a_pipeline_file_means_the_same_however_it_was_saved() {
+    let text =
+        format!("-- 판매자\n{}\n-- Cheap ones\nCREATE TABLE cheap AS SELECT *\nFROM feed;", pipeline(COMPLETE_CSV));
+    let scratch = Scratch::new(&text);
+    scratch.write("acme-1.csv", "sku,price\na,1\n");
+    scratch.run_once(0);
+    let utf16 = format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [utf16, text.replace('\n', "\r").into_bytes()] {
+        scratch.write("pipeline.sql", saved);
+        let checked = scratch.call(&["check", "pipeline.sql"]);
+        assert!(checked.status == 0 && checked.stdout.contains("\n  none\n"), "{}", checked.stdout);
+    }
+}

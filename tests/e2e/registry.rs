@@ -46,7 +46,7 @@ impl AvroTopic {
     pub fn order(&self, orders: Value) -> Value {
         let mut client = python("avro_client.py");
         client.args([&self.topic.broker, &self.topic.name, &self.url]).stdin(Stdio::piped());
-        let mut client = client.spawn().unwrap();
+        let client = client.spawn().unwrap();
         orders
             .as_array()
             .unwrap()
