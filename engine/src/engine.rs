@@ -128,24 +128,23 @@ impl Engine {
         self.progressed |= has_read;
         let situation = Situation {
             pending_bytes: self.dataflow.pending_bytes(),
+            state_bytes: self.dataflow.memory_bytes(),
             progressed: self.progressed,
             backlog: self.dataflow.backlog(),
             sources_idle: !has_read,
             commit_under_way: self.committer.is_busy(),
             since_commit: self.committed_at.elapsed(),
         };
+        let has_ended = self.sources.have_ended();
         if self.should_save() {
             self.commit_and_save()?;
-        } else if self.sources.have_ended() {
-            // The last commit leaves its fan-outs, if any, to the steps that follow.
-            self.commit()?;
-            return Ok(if self.dataflow.backlog() == 0 { Step::Ended } else { Step::Working });
-        } else if self.budget.should_commit(situation) {
+        } else if has_ended || self.budget.should_commit(situation) {
             self.commit()?;
         } else if !has_read {
             std::thread::sleep(IDLE_PAUSE);
         }
-        Ok(Step::Working)
+        // The last commit leaves its fan-outs, if any, to the steps that follow.
+        Ok(if has_ended && self.dataflow.backlog() == 0 { Step::Ended } else { Step::Working })
     }
 
     /// Starts a commit of all that has been read, unless it would change nothing.
@@ -183,7 +182,12 @@ impl Engine {
     }
 
     fn should_save(&self) -> bool {
-        self.budget.should_save(self.dataflow.memory_bytes(), self.dataflow.unsaved_bytes(), self.saved_at.elapsed())
+        self.budget.should_save(
+            self.dataflow.memory_bytes(),
+            self.dataflow.unsaved_bytes(),
+            self.saved_at.elapsed(),
+            self.sources.have_caught_up(),
+        )
     }
 
     /// Commits what has been read and saves the state. Unfinished fan-outs are left to the next run.

@@ -12,6 +12,9 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(120);
 const MAX_BACKLOG: usize = 10_000;
 
 const MIB: usize = 1 << 20;
+const LEAST_FULL_COMMIT: usize = 24 * MIB;
+/// A save holds capture up, so a service that has caught up saves in pieces too small to be felt.
+const CAUGHT_UP_UNSAVED: usize = 32 * MIB;
 
 /// Sizes in bytes, unless named otherwise.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +36,7 @@ pub struct Budget {
 #[derive(Clone, Copy)]
 pub(crate) struct Situation {
     pub pending_bytes: usize,
+    pub state_bytes: usize,
     /// A source has moved on, even if it has changed no row.
     pub progressed: bool,
     /// The number of unfinished fan-outs, rebuilds and truncates.
@@ -61,7 +65,8 @@ impl Budget {
     }
 
     pub(crate) fn should_commit(&self, now: Situation) -> bool {
-        if now.pending_bytes >= self.commit {
+        // Large commits mean less compaction, which only a large state repays.
+        if now.pending_bytes >= self.commit.min(LEAST_FULL_COMMIT.max(now.state_bytes / 8)) {
             return true;
         }
         let interval = match now {
@@ -76,7 +81,8 @@ impl Budget {
         now.since_commit >= interval
     }
 
-    pub(crate) fn should_save(&self, memory_bytes: usize, unsaved_bytes: usize, since_save: Duration) -> bool {
-        memory_bytes > self.state || unsaved_bytes > self.unsaved || (unsaved_bytes > 0 && since_save > SAVE_INTERVAL)
+    pub(crate) fn should_save(&self, memory: usize, unsaved: usize, since_save: Duration, caught_up: bool) -> bool {
+        let most_unsaved = if caught_up { CAUGHT_UP_UNSAVED } else { self.unsaved };
+        memory > self.state || unsaved > most_unsaved || (unsaved > 0 && since_save > SAVE_INTERVAL)
     }
 }

@@ -13,7 +13,12 @@ use crate::error::{EngineError, Result};
 /// A live source waits no longer than this behind one that has a backlog.
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
-pub(crate) struct Sources(Vec<Running>);
+pub(crate) struct Sources {
+    all: Vec<Running>,
+    mode: Mode,
+    /// When a turn of all sources last brought nothing.
+    idle_at: Option<Instant>,
+}
 
 struct Running {
     table: usize,
@@ -45,39 +50,47 @@ impl Sources {
                 has_ended: false,
             });
         }
-        Ok(Self(sources))
+        Ok(Self { all: sources, mode, idle_at: None })
     }
 
     /// Reads the source that is furthest behind in time, among those that have something. `false` if none has.
     pub fn read(&mut self, dataflow: &mut Dataflow, bytes: usize) -> Result<bool> {
-        self.0.sort_by_cached_key(|running| {
+        self.all.sort_by_cached_key(|running| {
             let has_waited = running.last_read.elapsed() > LONGEST_WAIT;
             (!has_waited, dataflow.status(running.table).complete_through, !running.is_looked_up)
         });
         let mut has_read = false;
-        for running in self.0.iter_mut().filter(|running| !running.has_ended) {
+        for running in self.all.iter_mut().filter(|running| !running.has_ended) {
             has_read = has_read || running.read(dataflow, bytes)?;
         }
-        for running in self.0.iter_mut().filter(|running| !running.has_ended && running.source.must_follow()) {
+        for running in self.all.iter_mut().filter(|running| !running.has_ended && running.source.must_follow()) {
             has_read |= running.read(dataflow, bytes)?;
+        }
+        if !has_read {
+            self.idle_at = Some(Instant::now());
         }
         Ok(has_read)
     }
 
+    /// Every source still running has had nothing more to give within the last moment.
+    pub fn have_caught_up(&self) -> bool {
+        self.mode == Mode::Tail && self.idle_at.is_some_and(|at| at.elapsed() < LONGEST_WAIT)
+    }
+
     pub fn have_ended(&self) -> bool {
-        self.0.iter().all(|running| running.has_ended)
+        self.all.iter().all(|running| running.has_ended)
     }
 
     pub fn note_backlogs(&self, dataflow: &mut Dataflow) {
-        self.0.iter().for_each(|running| dataflow.status(running.table).backlog = running.source.backlog());
+        self.all.iter().for_each(|running| dataflow.status(running.table).backlog = running.source.backlog());
     }
 
     pub fn note_progress(&self, checkpoint: &mut Checkpoint) {
-        checkpoint.sources.extend(self.0.iter().map(|running| (running.id, running.source.progress())));
+        checkpoint.sources.extend(self.all.iter().map(|running| (running.id, running.source.progress())));
     }
 
     pub fn committed(&mut self, checkpoint: &Checkpoint) {
-        for running in &mut self.0 {
+        for running in &mut self.all {
             checkpoint.sources.get(&running.id).inspect(|progress| running.source.committed(progress));
         }
     }

@@ -286,10 +286,10 @@ impl Dataflow {
         let unsaved = by_id.map(|table| table.rows.unsaved()).collect_vec();
         let fill = |put: &mut crate::disk::Put<'_>| {
             unsaved.iter().try_for_each(|rows| rows.put_heads(put))?;
-            unsaved.iter().try_for_each(|rows| rows.put_rows(put))?;
+
             self.sets().sorted_by_key(|set| set.space()).try_for_each(|set| set.put_unsaved(put))
         };
-        self.disk.write(fill, label)?;
+        self.disk.write(fill, |put| unsaved.iter().try_for_each(|rows| rows.put_rows(put)), label)?;
         for table in &mut self.tables {
             table.rows.mark_saved();
             table.members.iter_mut().for_each(SortedSet::mark_saved);
@@ -298,8 +298,8 @@ impl Dataflow {
         Ok(())
     }
 
-    /// Frees memory until at most `bytes` are held: the largest tables' rows first, then their heads, whose hashes stay. The state
-    /// must have been saved.
+    /// Frees memory until at most `bytes` are held: the largest tables' rows first, then their heads, whose hashes
+    /// stay. The state must have been saved.
     pub fn shrink_to(&mut self, bytes: usize) {
         let largest_first = (0..self.tables.len()).sorted_by_key(|&at| self.tables[at].rows.memory_bytes()).rev();
         for (heads, at) in [false, true].into_iter().cartesian_product(largest_first.collect_vec()) {

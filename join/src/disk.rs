@@ -99,9 +99,29 @@ impl Disk {
         self.entries(space, prefix, after).map(|entry| Ok(entry?.0))
     }
 
-    /// Writes all that `fill` puts, in order of space and key. Nothing of it counts until `label` has returned,
-    /// and then all of it does.
+    /// Writes two halves on two threads, each in order of space and key. Nothing of them counts until `label` has
+    /// returned. The state has no label between the two, so a crash there has it built again.
     pub fn write<E: From<JoinError>>(
+        &self,
+        first: impl FnOnce(&mut Put<'_>) -> Result<()> + Send,
+        second: impl FnOnce(&mut Put<'_>) -> Result<()>,
+        label: impl FnOnce() -> Result<Option<Vec<u8>>, E>,
+    ) -> Result<(), E> {
+        std::thread::scope(|scope| {
+            let (go, may_finish) = std::sync::mpsc::channel();
+            let called_off = || JoinError::State("the save was called off".into());
+            let first = scope.spawn(move || self.write_batch(first, || may_finish.recv().map_err(|_| called_off())));
+            self.write_batch(second, move || {
+                let label = label()?.or(self.label()?.map(|old| old.to_vec()));
+                _ = go.send(None);
+                first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                Ok(label)
+            })
+        })
+    }
+
+    /// One atomic batch, which ends by setting or removing the label.
+    fn write_batch<E: From<JoinError>>(
         &self,
         fill: impl FnOnce(&mut Put<'_>) -> Result<()>,
         label: impl FnOnce() -> Result<Option<Vec<u8>>, E>,
@@ -118,9 +138,7 @@ impl Disk {
             }?)
         };
         fill(&mut put)?;
-        if let Some(label) = label()? {
-            put(LABEL, b"", Some(&label))?;
-        }
+        put(LABEL, b"", label()?.as_deref())?;
         Ok(batch.finish().map_err(JoinError::from)?)
     }
 }

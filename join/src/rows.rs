@@ -260,8 +260,16 @@ impl Unsaved<'_> {
     }
 
     pub fn put_rows(&self, put: &mut Put<'_>) -> Result<()> {
-        let mut changed = self.slots.iter().filter(|(_, slot)| slot.row_unsaved);
-        changed.try_for_each(|(key, slot)| put(Space(Content::Rows, self.id), key, slot.row.as_ref().map(Row::bytes)))
+        for slots in self.slots.chunks(32) {
+            let mut changed = slots.iter().filter(|(_, slot)| slot.row_unsaved);
+            // Rows lie all over memory. Touching a few at once lets the waits for them overlap.
+            let rows = changed.clone().flat_map(|(_, slot)| &slot.row);
+            std::hint::black_box(rows.flat_map(|row| row.bytes().iter().step_by(64)).fold(0, |all, byte| all | byte));
+            changed.try_for_each(|(key, slot)| {
+                put(Space(Content::Rows, self.id), key, slot.row.as_ref().map(Row::bytes))
+            })?;
+        }
+        Ok(())
     }
 }
 

@@ -100,9 +100,8 @@ impl DebeziumJson {
         let (key, edit) = match (envelope.op(), update, whole) {
             (b"d", ..) => (self.key_of(envelope, message)?, Edit::Delete),
             (_, Some(update), looked_up) => {
-                let looked_up =
-                    looked_up.map(|raw| object_in(raw, &mut self.document).map(<[u8]>::to_vec)).transpose()?;
-                let patch = update.into_patch(Arc::clone(&self.image.schema), self.image.rest, looked_up);
+                let patch =
+                    update.into_patch(Arc::clone(&self.image.schema), self.image.rest, looked_up.map(<[u8]>::to_vec));
                 (self.key_of(envelope, message)?, Edit::Patch(patch))
             }
             (b"c" | b"r" | b"u", None, Some(raw)) => {

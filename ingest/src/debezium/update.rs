@@ -70,7 +70,9 @@ impl Update {
     pub fn into_patch(self, schema: Arc<Schema>, rest: Option<usize>, looked_up: Option<Vec<u8>>) -> Patch {
         Box::new(move |held| match (held, &looked_up) {
             (Some(row), _) => apply(row, &schema.columns, rest, &self.0),
-            (None, Some(document)) => {
+            (None, Some(raw)) => {
+                let mut buffer = Vec::new();
+                let document = object_in(raw, &mut buffer)?;
                 let (ignored, always) = Default::default();
                 let mut reader = ImageReader::new(Arc::clone(&schema), &[], ignored, always, "").with_rest(rest);
                 reader.walk(document)?;
