@@ -47,6 +47,12 @@ enum Command {
     Retry(commands::retry::Args),
     /// Compare a sink's target with its table, and mend it
     Verify(commands::verify::Args),
+    /// Write a table's rows as plain Parquet
+    Export(commands::export::Args),
+    /// Rewrite each table's history as one dense run
+    Compact,
+    /// Remove a key's values from the store for good, and drop its records from now on
+    Erase(commands::operations::EraseArgs),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -66,6 +72,9 @@ fn main() -> ExitCode {
         Command::Status(args) => commands::status::run(&args, &globals),
         Command::Retry(args) => commands::retry::run(&args, &globals),
         Command::Verify(args) => commands::verify::run(&args, &globals),
+        Command::Export(args) => commands::export::run(&args, &globals),
+        Command::Compact => commands::operations::compact(&globals),
+        Command::Erase(args) => commands::operations::erase(&args, &globals),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "afterimage", &mut std::io::stdout());
             Ok(Outcome::Done)

@@ -14,6 +14,7 @@ use afterimage_sql::Pipeline;
 use crate::committer::Committer;
 use crate::error::{EngineError, Result};
 use crate::policy::{Budget, Situation};
+use crate::requests;
 use crate::sources::Sources;
 use crate::state::{self, Label};
 
@@ -40,6 +41,7 @@ pub struct Engine {
     pub(crate) dropped_rejects: Vec<RejectId>,
     sources: Sources,
     committer: Committer,
+    options: Options,
     budget: Budget,
     progressed: bool,
     committed_at: Instant,
@@ -52,6 +54,8 @@ pub struct Engine {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Working,
+    /// Another command waits for [`Engine::serve_requests`].
+    Asked,
     /// Every source has reached its end or has stopped, and no work is left but [`Engine::close`].
     Ended,
 }
@@ -68,8 +72,21 @@ impl Engine {
     pub fn open(mut pipeline: Pipeline, store: &Store, options: &Options) -> Result<Self> {
         // A pipeline that is refused must not displace the writer that is running.
         pipeline.bind(&store.snapshot()?.map(|snapshot| Arc::clone(snapshot.catalog())).unwrap_or_default())?;
-        let _lock = state::lock(&options.state)?;
-        let committer = Committer::new(Writer::open(store)?);
+        let lock = state::lock(&options.state)?;
+        Self::start(pipeline, Committer::new(Writer::open(store)?), options, lock)
+    }
+
+    /// Follows [`Step::Asked`]. Capture pauses until the local state has been built again.
+    pub fn serve_requests(mut self) -> Result<Self> {
+        self.commit()?;
+        self.await_commit()?;
+        let Engine { pipeline, committer, options, at_start, sources, dataflow, _lock, .. } = self;
+        drop((sources, dataflow));
+        Ok(Self { at_start, ..Self::start(pipeline, committer, &options, _lock)? })
+    }
+
+    fn start(mut pipeline: Pipeline, committer: Committer, options: &Options, _lock: File) -> Result<Self> {
+        requests::serve(&committer.writer, Some(&options.state), options.budget.state)?;
         let mut snapshot = committer.writer.snapshot();
         let binding = pipeline.bind(snapshot.catalog())?;
         let catalog = Arc::new(binding.catalog);
@@ -109,6 +126,7 @@ impl Engine {
             dropped_rejects: Vec::new(),
             sources,
             committer,
+            options: options.clone(),
             budget,
             progressed: true,
             committed_at: now,
@@ -120,6 +138,9 @@ impl Engine {
 
     /// Does a little work, or waits a moment for some. After an error the engine must be dropped.
     pub fn step(&mut self) -> Result<Step> {
+        if self.committer.writer.has_requests() {
+            return Ok(Step::Asked);
+        }
         if !self.committer.is_busy() {
             self.await_commit()?;
         }

@@ -6,9 +6,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use uuid::Uuid;
 
 use crate::manifest::Manifest;
-use crate::{Result, Store};
+use crate::{HistoryError, Result, Store};
 
 pub const COMMITS: &str = "commits";
 /// Holds a number that the chain has reached, so that losing its end is noticed.
@@ -78,6 +79,22 @@ pub fn append(store: &Store, previous: Option<&Link>, manifest: Manifest) -> Res
         None => store.list(COMMITS)?.iter().all(|name| number_of(name) <= Some(KEPT)),
     };
     Ok(first.then(|| Link { manifest: Arc::new(manifest), bytes }))
+}
+
+/// Some S3 servers accept a create-only write and overwrite anyway, which would let two writers share a number.
+pub fn require_conditional_writes(store: &Store) -> Result<()> {
+    if store.local_path().is_some() {
+        return Ok(());
+    }
+    let path = format!("probe-{}", Uuid::new_v4().simple());
+    store.create(&path, &Bytes::from_static(b"first"))?;
+    let overwrote = store.create(&path, &Bytes::from_static(b"second"))?;
+    store.remove(&path)?;
+    if overwrote {
+        let reason = "it ignores conditional writes (If-None-Match), on which commits depend".to_owned();
+        return Err(HistoryError::Unusable { location: store.location().to_owned(), reason });
+    }
+    Ok(())
 }
 
 /// Removes all but the latest manifests.

@@ -22,7 +22,7 @@ pub enum HistoryError {
     Missing { path: String },
     #[error("{location} needs a newer afterimage: it uses {needs}")]
     NewerFormat { location: String, needs: String },
-    #[error("cannot keep a store at {location}: {reason}")]
+    #[error("cannot use {location}: {reason}")]
     Unusable { location: String, reason: String },
     /// Stop, and do not open the store again unless the other writer should yield.
     #[error("another writer has taken over {location}")]

@@ -27,6 +27,7 @@ mod file;
 mod manifest;
 mod read;
 mod rejects;
+mod requests;
 mod sinks;
 mod snapshot;
 mod store;
@@ -35,12 +36,16 @@ mod tests;
 mod upkeep;
 mod writer;
 
-pub use backend::{Backend, Folder, Hold};
+pub use backend::{Backend, Folder, S3, open_backend};
 pub use error::{HistoryError, Result};
 pub use file::Meta;
 pub use read::{Cells, KeyRange, Pick, Portions, Revision, Slice, Table};
 pub use rejects::{REJECTS, RejectId, StoredReject, relation as rejects_relation};
+pub use requests::{Reply, Request, Ticket};
 pub use sinks::{Cursor, Refusal, SinkLog, SinkState, SinkStatus, Span};
 pub use snapshot::{Snapshot, Stamp};
 pub use store::Store;
+pub use upkeep::Purge;
 pub use writer::{Commit, Writer};
+
+pub(crate) use backend::Hold;

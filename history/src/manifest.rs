@@ -1,6 +1,6 @@
 //! What one commit says: the whole state of the store. Part of the stored format.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use afterimage_model::{Catalog, Checkpoint, Micros, RelationId};
@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{HistoryError, Result, Store};
 
@@ -62,9 +62,6 @@ pub struct Stored {
     /// What was published before this time can no longer be told.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub published_horizon: Option<Micros>,
-    /// [`erased_hash`] of each erased key.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub erased: BTreeSet<String>,
 }
 
 /// Versions in order of key, then of arrival, cut into files.
@@ -156,10 +153,6 @@ impl Manifest {
 
 pub fn checksum(bytes: &[u8]) -> String {
     format!("{:016x}", xxh3_64(bytes))
-}
-
-pub fn erased_hash(key: &[u8]) -> String {
-    format!("{:032x}", xxh3_128(key))
 }
 
 pub mod as_hex {

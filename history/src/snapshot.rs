@@ -6,14 +6,16 @@ use afterimage_model::{BoxError, Catalog, Checkpoint, Latest, Micros, Relation, 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::manifest::{Manifest, erased_hash};
+use crate::manifest::Manifest;
 use crate::rejects::{self, StoredReject};
-use crate::{HistoryError, REJECTS, Result, Store, Table};
+use crate::{HistoryError, Hold, REJECTS, Result, Store, Table};
 
-/// Its files outlive a later compaction by a grace period of five minutes.
+/// Its files outlive a later compaction by a grace period of five minutes. Those of a writer's own snapshot
+/// stay for as long as it is kept. Only an erasure removes them sooner.
 pub struct Snapshot {
     pub(crate) store: Store,
     pub(crate) manifest: Arc<Manifest>,
+    hold: Option<Arc<Hold>>,
 }
 
 /// Names one commit of one history.
@@ -25,8 +27,8 @@ pub struct Stamp {
 }
 
 impl Snapshot {
-    pub(crate) fn new(store: &Store, manifest: Arc<Manifest>) -> Arc<Self> {
-        Arc::new(Self { store: store.clone(), manifest })
+    pub(crate) fn new(store: &Store, manifest: Arc<Manifest>, hold: Option<Arc<Hold>>) -> Arc<Self> {
+        Arc::new(Self { store: store.clone(), manifest, hold })
     }
 
     /// Opening a writer and compacting also take numbers, so a caller's commits are not consecutive.
@@ -67,7 +69,7 @@ impl Snapshot {
     /// The stored versions of a relation, or of [`REJECTS`].
     pub fn table(&self, relation: RelationId) -> Result<Table> {
         let stored = self.manifest.tables.get(&relation).cloned().unwrap_or_default();
-        Ok(Table::new(&self.store, find_relation(self.catalog(), relation)?, &stored))
+        Ok(Table::new(&self.store, find_relation(self.catalog(), relation)?, &stored, self.hold.clone()))
     }
 
     /// Streams every key's last state in key order, or only that of keys changed after a commit.
@@ -85,12 +87,6 @@ impl Snapshot {
         self.latest(REJECTS, None, &mut |batch| {
             each(batch.iter().filter_map(|latest| latest.row.as_ref()).map(rejects::from_row).collect())
         })
-    }
-
-    /// Whether the key was erased, so that its records must be dropped. Next to free for a relation with none.
-    pub fn is_erased(&self, relation: RelationId, key: &[u8]) -> bool {
-        let stored = self.manifest.tables.get(&relation);
-        stored.is_some_and(|stored| !stored.erased.is_empty() && stored.erased.contains(&erased_hash(key)))
     }
 }
 

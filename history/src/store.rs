@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::cache::Cache;
 use crate::chain::{self, Link};
 use crate::file::DATA;
-use crate::{Backend, Folder, HistoryError, Hold, Result, Snapshot};
+use crate::{Backend, HistoryError, Hold, Result, Snapshot, open_backend};
 
 /// Cheap to clone; clones share one cache.
 #[derive(Clone)]
@@ -25,13 +25,7 @@ struct Inner {
 impl Store {
     /// Names a folder or an `s3://` URL. Nothing is read or written yet.
     pub fn open(location: &str) -> Result<Self> {
-        match location.split_once("://") {
-            None => Ok(Self::with_backend(Arc::new(Folder::new(location)))),
-            Some((scheme, _)) => Err(HistoryError::Unusable {
-                location: format!("{scheme}://"),
-                reason: "give a folder or an s3:// URL".to_owned(),
-            }),
-        }
+        open_backend(location).map(Self::with_backend)
     }
 
     pub fn with_backend(backend: Arc<dyn Backend>) -> Self {
@@ -53,12 +47,9 @@ impl Store {
 
     /// The newest commit, or `None` where no store has been made.
     pub fn snapshot(&self) -> Result<Option<Arc<Snapshot>>> {
-        Ok(self.newest()?.map(|link| Snapshot::new(self, link.manifest)))
-    }
-
-    /// Take this before a snapshot and keep it while reading, and `compact` leaves replaced files their grace period.
-    pub fn hold_files(&self) -> Hold {
-        Hold::take(self.backend(), DATA)
+        // While this is kept, `compact` leaves the files that it replaces their grace period.
+        let hold = Arc::new(Hold::take(self.backend(), DATA));
+        Ok(self.newest()?.map(|link| Snapshot::new(self, link.manifest, Some(hold))))
     }
 
     pub(crate) fn newest(&self) -> Result<Option<Link>> {

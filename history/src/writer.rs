@@ -3,7 +3,7 @@
 //! Parquet files go up first and the manifest last. A crash in between leaves files that no reader can reach.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use afterimage_model::{Catalog, Checkpoint, Reject, RelationId, Version, time};
@@ -12,10 +12,10 @@ use uuid::Uuid;
 
 use crate::chain::{self, COMMITS, Link};
 use crate::file::{self, Drafts, Occasion};
-use crate::manifest::{Epoch, Manifest};
+use crate::manifest::{Epoch, Manifest, Run};
 use crate::snapshot::find_relation;
 use crate::upkeep::Upkeep;
-use crate::{HistoryError, Hold, REJECTS, RejectId, Result, Snapshot, Store, rejects};
+use crate::{HistoryError, Hold, Purge, REJECTS, RejectId, Result, Snapshot, Store, Ticket, rejects};
 
 const GRACE: Duration = Duration::from_secs(300);
 /// State older than this many writers is rebuilt.
@@ -47,9 +47,11 @@ impl Writer {
 
     /// `grace` is how long readers have to finish with a file after compaction has replaced it.
     pub fn open_with_grace(store: &Store, grace: Duration) -> Result<Self> {
+        // The folder of a new store can be held only once it has been made.
+        let _early = Hold::take(store.backend(), COMMITS);
         let head = Arc::new(Head::seize(store)?);
-        let upkeep = Upkeep::start(&head, grace);
-        Ok(Self { head, upkeep, _hold: Hold::take(store.backend(), COMMITS) })
+        let _hold = Hold::take(store.backend(), COMMITS);
+        Ok(Self { upkeep: Upkeep::start(&head, grace)?, head, _hold })
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -95,8 +97,24 @@ impl Writer {
         Ok(snapshot)
     }
 
+    /// Whether another process has asked for something that only the writer's owner can do. It reads nothing.
+    pub fn has_requests(&self) -> bool {
+        self.upkeep.has_requests()
+    }
+
+    /// Each must get a [`Ticket::reply`], or it goes to the next writer.
+    pub fn take_requests(&self) -> Vec<Ticket> {
+        self.upkeep.take_requests()
+    }
+
+    /// Rewrites the relations without those versions, and removes every older file at once. Readers of an earlier
+    /// commit fail, and no earlier [`crate::Stamp`] continues.
+    pub fn purge(&self, purges: &[Purge]) -> Result<()> {
+        self.upkeep.purge(purges)
+    }
+
     /// Abandons a compaction under way. It merges runs itself only where that is quick or they have piled up.
-    pub fn close(mut self) -> Result<()> {
+    pub fn close(self) -> Result<()> {
         self.upkeep.finish()
     }
 }
@@ -105,6 +123,8 @@ impl Writer {
 pub struct Head {
     pub store: Store,
     pub drafts: Drafts,
+    /// Replaced runs, with their files. A snapshot in this process may still have them.
+    pub replaced: Mutex<Vec<(Weak<Run>, Vec<String>)>>,
     link: Mutex<Link>,
     /// Held for the length of a commit.
     standing: Mutex<Standing>,
@@ -119,6 +139,9 @@ enum Standing {
 
 impl Head {
     fn seize(store: &Store) -> Result<Self> {
+        // A store of a newer format is refused before anything is written.
+        store.newest()?;
+        chain::require_conditional_writes(store)?;
         loop {
             let previous = store.newest()?;
             let mut manifest = match &previous {
@@ -131,6 +154,7 @@ impl Head {
                 return Ok(Self {
                     store: store.clone(),
                     drafts: Drafts::new(link.manifest.number),
+                    replaced: Mutex::default(),
                     link: Mutex::new(link),
                     standing: Mutex::new(Standing::InCharge),
                 });
@@ -139,7 +163,7 @@ impl Head {
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
-        Snapshot::new(&self.store, Arc::clone(&self.link.lock().manifest))
+        Snapshot::new(&self.store, Arc::clone(&self.link.lock().manifest), None)
     }
 
     /// Commits the next manifest, as `edit` leaves it.

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use afterimage_model::time::SECOND;
 use afterimage_model::{
-    BoxError, ColumnSet, Edit, Key, Micros, Outcome, Position, Probe, Record, Reject, Row, SnapshotState, Status,
-    Target,
+    BoxError, ColumnSet, Edit, Erased, Key, Micros, Outcome, Position, Probe, Record, Reject, Row, SnapshotState,
+    Status, Target,
 };
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +73,7 @@ pub(crate) struct Capture<'a> {
     pub name: &'a str,
     pub width: usize,
     pub ignored: &'a ColumnSet,
+    pub erased: &'a Erased,
     pub rows: &'a mut Rows,
     pub groups: Option<Groups<'a>>,
     pub memory: &'a mut Memory,
@@ -94,7 +95,7 @@ impl Target for Capture<'_> {
         }
         let (time, snapshot, ordinal) = (record.time, record.snapshot, *self.ordinal);
         let reached = record.partition.zip(record.position);
-        let outcome = self.diff(record)?;
+        let outcome = if self.erased.contains(&record.key) { Outcome::Taken } else { self.diff(record)? };
         if outcome == Outcome::Taken {
             self.status.read += 1;
             self.status.unchanged += u64::from(*self.ordinal == ordinal);
@@ -114,6 +115,10 @@ impl Target for Capture<'_> {
 
     fn reject(&mut self, reject: Reject) {
         self.status.read += 1;
+        if reject.key.as_ref().is_some_and(|key| self.erased.contains(key)) {
+            self.status.unchanged += 1;
+            return;
+        }
         // Its row may well be in the database. Unless that row is known, a snapshot no longer proves which are gone.
         let key = reject.key.as_ref().filter(|key| key.len() <= MAX_KEY_BYTES && self.memory.snapshot.is_some());
         let is_spared = key.is_some_and(|key| self.spare(key).is_ok());

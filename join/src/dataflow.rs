@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use afterimage_model::{
-    Checkpoint, ColumnSet, Key, Latest, Reject, Relation, RelationId, Row, RowBuilder, Status, Target, Version,
+    Checkpoint, ColumnSet, Erased, Key, Latest, Reject, Relation, RelationId, Row, RowBuilder, Status, Target, Version,
 };
 use afterimage_sql::{Body, Pipeline};
 use itertools::Itertools;
@@ -57,7 +57,7 @@ pub(crate) struct Table {
 }
 
 enum Role {
-    Source { ignored: ColumnSet, group: Option<Vec<usize>>, memory: Box<Memory> },
+    Source { ignored: ColumnSet, erased: Erased, group: Option<Vec<usize>>, memory: Box<Memory> },
     Derived { derive: Box<Derive>, work: Work },
 }
 
@@ -132,7 +132,13 @@ impl Dataflow {
                     if group.is_some() {
                         members = Some(SortedSet::open(&disk, Space(Content::Members, relation.id.0))?);
                     }
-                    Role::Source { group, ignored: spec.ignored.clone(), memory: serde_json::from_value(remembered)? }
+                    let erased = checkpoint.erased.get(&relation.id).cloned().unwrap_or_default();
+                    Role::Source {
+                        group,
+                        erased,
+                        ignored: spec.ignored.clone(),
+                        memory: serde_json::from_value(remembered)?,
+                    }
                 }
                 Body::Derived(derivation) => {
                     let table_of = |name: &str| tables.iter().position(|table| table.relation.name == name);
@@ -155,6 +161,11 @@ impl Dataflow {
             tables.push(Table { relation, rows, members, status, pending: Pending::default(), role });
         }
         Ok(Self { disk, tables, indexes, slice_rows: limits.slice_rows, ordinal: 0 })
+    }
+
+    /// Removes the state in `folder`, which nobody may have open.
+    pub fn discard(folder: &Path) -> Result<()> {
+        Disk::discard(folder)
     }
 
     /// Sets rows of the pipeline's `table`th table as history has them. A table's inputs are loaded before it.
@@ -209,11 +220,22 @@ impl Dataflow {
 
     fn capture(&mut self, table: usize) -> Option<Capture<'_>> {
         let Table { relation, rows, members, status, pending, role, .. } = &mut self.tables[table];
-        let Role::Source { ignored, group, memory } = role else { return None };
+        let Role::Source { ignored, erased, group, memory } = role else { return None };
         let groups = group.as_deref().zip(members.as_mut());
         let groups = groups.map(|(columns, members)| Groups { schema: &relation.schema, columns, members });
         let (name, width) = (relation.name.as_str(), relation.schema.columns.len());
-        Some(Capture { name, width, ignored, rows, groups, memory, status, pending, ordinal: &mut self.ordinal })
+        Some(Capture {
+            name,
+            width,
+            ignored,
+            erased,
+            rows,
+            groups,
+            memory,
+            status,
+            pending,
+            ordinal: &mut self.ordinal,
+        })
     }
 
     /// Brings the derived tables up to date, and hands over all changes since the last call.

@@ -23,6 +23,8 @@ pub(crate) enum Content {
 }
 
 const LABEL: Space = Space(Content::Label, 0);
+/// The state's folder may be the user's own; only this one within it is ever deleted.
+const TREE: &str = "tree";
 const PREFIX_BYTES: usize = 5;
 
 #[derive(Clone)]
@@ -44,8 +46,7 @@ impl Disk {
     /// Opens the state if `is_usable` takes its label, and otherwise starts an empty one. No other process may
     /// be using `folder`.
     pub fn open(folder: &Path, cache_bytes: usize, is_usable: impl FnOnce(&[u8]) -> bool) -> Result<Self> {
-        // The folder may be the user's own; only this one within it is ever deleted.
-        let folder = folder.join("tree");
+        let folder = folder.join(TREE);
         if folder.exists() {
             match Self::open_as_is(&folder, cache_bytes) {
                 Ok(disk) if disk.label().ok().flatten().is_some_and(|label| is_usable(&label)) => return Ok(disk),
@@ -55,6 +56,12 @@ impl Disk {
             std::fs::remove_dir_all(&folder)?;
         }
         Ok(Self::open_as_is(&folder, cache_bytes)?)
+    }
+
+    pub fn discard(folder: &Path) -> Result<()> {
+        let folder = folder.join(TREE);
+        folder.exists().then(|| std::fs::remove_dir_all(&folder)).transpose()?;
+        Ok(())
     }
 
     fn open_as_is(folder: &Path, cache_bytes: usize) -> fjall::Result<Self> {

@@ -30,7 +30,7 @@ mod version;
 
 pub use catalog::{Catalog, Definition, Relation, RelationId};
 pub use cell::Cell;
-pub use checkpoint::{Checkpoint, Status};
+pub use checkpoint::{Checkpoint, Erased, Status};
 pub use column_set::ColumnSet;
 pub use key::Key;
 pub use position::{Gtid, Position};

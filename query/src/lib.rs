@@ -25,7 +25,9 @@
 //! ```
 
 mod bounded;
+mod erase;
 mod error;
+mod export;
 mod form;
 mod output;
 mod planner;
@@ -40,6 +42,8 @@ mod timeline;
 mod view;
 
 pub use bounded::bound_functions;
+pub use erase::{erase, parse_key};
 pub use error::QueryError;
+pub use export::{Exported, Rows};
 pub use output::Format;
 pub use service::{Answer, Service};

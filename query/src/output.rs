@@ -73,13 +73,13 @@ fn in_pieces(batches: Batches, write: fn(&RecordBatch) -> Result<Vec<u8>>) -> Bo
 }
 
 /// A result's column in one of the dialect's types. One of another type, such as an interval, becomes text.
-struct Typed {
+pub struct Typed {
     values: ArrayRef,
     ty: Type,
 }
 
 impl Typed {
-    fn of(batch: &RecordBatch) -> Result<Vec<Self>> {
+    pub fn of(batch: &RecordBatch) -> Result<Vec<Self>> {
         batch.columns().iter().map(Self::new).collect()
     }
 
@@ -103,7 +103,7 @@ impl Typed {
         cell::sequence(scratch.as_bytes()).next().flatten()
     }
 
-    fn text(&self, row: usize, scratch: &mut RowBuilder) -> Option<String> {
+    pub fn text(&self, row: usize, scratch: &mut RowBuilder) -> Option<String> {
         self.cell(row, scratch).map(|bytes| text::to_string(bytes, &self.ty))
     }
 }

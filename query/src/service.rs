@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use afterimage_history::{Hold, Snapshot, Store};
+use afterimage_history::{Snapshot, Store};
 use afterimage_sql::{parse_statement, resolve_names, session_builder};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -39,7 +39,6 @@ pub struct Service {
 /// The rows of a query, which are worked out as they are taken.
 pub struct Answer {
     batches: SendableRecordBatchStream,
-    _hold: Option<Hold>,
 }
 
 impl Service {
@@ -63,27 +62,8 @@ impl Service {
 
     /// Runs one statement on the newest commit. `parameters` are `$1`, `$2` and so on.
     pub async fn query(&self, sql: &str, parameters: &[ScalarValue]) -> Result<Answer> {
-        let statement = parse_statement(sql)?;
-        let (hold, snapshot) = self.newest().await?;
-        Ok(Answer { _hold: Some(hold), ..self.answer(snapshot, statement, parameters).await? })
-    }
-
-    /// The newest commit, whose files stay while the hold is kept.
-    pub(crate) async fn newest(&self) -> Result<(Hold, Arc<Snapshot>)> {
-        let store = self.store.clone();
-        let read = move || {
-            let hold = store.hold_files();
-            Ok((hold, store.snapshot()?.ok_or_else(|| QueryError::NoStore(store.location().to_owned()))?))
-        };
-        if self.store.local_path().is_some() { read() } else { blocking(read).await }
-    }
-
-    pub(crate) async fn answer(
-        &self,
-        snapshot: Arc<Snapshot>,
-        mut statement: Statement,
-        parameters: &[ScalarValue],
-    ) -> Result<Answer> {
+        let mut statement = parse_statement(sql)?;
+        let snapshot = self.newest().await?;
         resolve_names(&mut statement, snapshot.catalog());
         let view = View::new(snapshot, &self.plans);
         let mut session = SessionState::clone(&self.session);
@@ -99,7 +79,13 @@ impl Service {
             session.create_physical_plan(&logical).await
         };
         let physical = planned.await.map_err(QueryError::in_planning)?;
-        Ok(Answer { batches: execute_stream(physical, session.task_ctx())?, _hold: None })
+        Ok(Answer { batches: execute_stream(physical, session.task_ctx())? })
+    }
+
+    async fn newest(&self) -> Result<Arc<Snapshot>> {
+        let store = self.store.clone();
+        let read = move || store.snapshot()?.ok_or_else(|| QueryError::NoStore(store.location().to_owned()));
+        if self.store.local_path().is_some() { read() } else { blocking(read).await }
     }
 }
 
@@ -134,12 +120,7 @@ impl Answer {
 
     /// Dropping the stream cancels the query.
     pub fn batches(self) -> BoxStream<'static, Result<RecordBatch>> {
-        let Self { batches, _hold: hold } = self;
-        let held = move |batch: datafusion::common::Result<_>| {
-            let _ = &hold;
-            Ok(batch?)
-        };
-        batches.map(held).boxed()
+        self.batches.err_into().boxed()
     }
 
     /// The answer as text, in pieces that end with whole rows.

@@ -2,6 +2,8 @@
 
 pub mod check;
 pub mod demo;
+pub mod export;
+pub mod operations;
 pub mod retry;
 pub mod run;
 pub mod serve;

@@ -95,6 +95,9 @@ pub fn capture(
     let (mut bars, mut drawn_at, mut step) = (Bars::default(), started, Step::Working);
     while step == Step::Working && !stop.load(Ordering::Relaxed) {
         step = engine.step()?;
+        if step == Step::Asked {
+            (engine, step) = (engine.serve_requests()?, Step::Working);
+        }
         if drawn_at.elapsed() > REDRAW_INTERVAL && Bars::are_visible() {
             bars.show(&engine.progress())?;
             drawn_at = Instant::now();

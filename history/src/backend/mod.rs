@@ -1,15 +1,32 @@
 //! Where a store's files live.
 
 mod folder;
+mod s3;
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use object_store::aws::AmazonS3Builder;
 
-pub use folder::Folder;
+pub use self::folder::Folder;
+pub use self::s3::S3;
+use crate::{HistoryError, Result};
+
+/// A folder, or an `s3://` URL whose endpoint and credentials are in the `AWS_*` variables.
+pub fn open_backend(location: &str) -> Result<Arc<dyn Backend>> {
+    match location.split_once("://") {
+        None => Ok(Arc::new(Folder::new(location))),
+        Some(("s3", _)) => Ok(Arc::new(S3::new(location, AmazonS3Builder::from_env())?)),
+        Some((scheme, _)) => Err(HistoryError::Unusable {
+            location: format!("{scheme}://"),
+            reason: "give a folder or an s3:// URL".to_owned(),
+        }),
+    }
+}
 
 /// Named files in flat folders. Paths are relative, as `data/x.parquet`. A missing file is `NotFound`.
 pub trait Backend: Send + Sync {
@@ -48,6 +65,15 @@ pub struct Hold {
 impl Hold {
     pub(crate) fn take(backend: &dyn Backend, folder: &str) -> Self {
         Self { _lock: open(backend, folder).filter(|folder| folder.lock_shared().is_ok()) }
+    }
+
+    /// `None` where the backend has no locks.
+    pub(crate) fn is_taken(backend: &dyn Backend, folder: &str) -> Option<bool> {
+        match open(backend, folder)?.try_lock() {
+            Ok(()) => Some(false),
+            Err(TryLockError::WouldBlock) => Some(true),
+            Err(TryLockError::Error(_)) => None,
+        }
     }
 }
 

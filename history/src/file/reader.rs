@@ -26,6 +26,8 @@ use crate::{Result, Store};
 
 /// A file this small is read whole, once.
 const SMALL_BYTES: u64 = 256 << 10;
+/// A remote file is read, and cached, in pieces this large: a request costs more than its bytes.
+const SEGMENT_BYTES: u64 = 1 << 20;
 
 pub struct Block {
     pub first_key: Vec<u8>,
@@ -148,18 +150,34 @@ impl DataFile {
             wanted.push(metadata.row_group(group).column(leaf).byte_range().0..pages[0].offset as u64);
             wanted.push(pages[first].offset as u64..last.offset as u64 + last.compressed_page_size as u64);
         }
-        let extent = EXTENT_BYTES as u64;
+        let unit = if store.local_path().is_some() { EXTENT_BYTES as u64 } else { SEGMENT_BYTES };
         let extents = wanted
             .into_iter()
             .filter(|range| !range.is_empty())
-            .map(|range| range.start / extent * extent..range.end.next_multiple_of(extent).min(self.tail))
+            .map(|range| range.start / unit * unit..range.end.next_multiple_of(unit).min(self.tail))
             .coalesce(|a, b| if b.start <= a.end { Ok(a.start..b.end) } else { Err((a, b)) });
         let fetched = extents.map(|range| {
-            let bytes = read_exactly(store, &self.path, range.clone())?;
-            self.check(store, range.start, &bytes)?;
-            Ok((range.start, bytes))
+            let start = range.start;
+            Ok((start, if unit == SEGMENT_BYTES { self.segments(store, range)? } else { self.read(store, range)? }))
         });
         fetched.collect::<Result<_>>().map(Fetched)
+    }
+
+    fn segments(&self, store: &Store, range: Range<u64>) -> Result<Bytes> {
+        let segments = range.step_by(SEGMENT_BYTES as usize).map(|start| {
+            let read = || self.read(store, start..self.tail.min(start + SEGMENT_BYTES));
+            let sized = || read().map(|bytes| (bytes, SEGMENT_BYTES as usize));
+            cache::through(Some(store.cache()), Recipe::of((self.recipe, start)), sized).map(Arc::unwrap_or_clone)
+        });
+        Ok(match segments.collect::<Result<Vec<Bytes>>>()?.as_slice() {
+            [only] => only.clone(),
+            several => several.concat().into(),
+        })
+    }
+
+    fn read(&self, store: &Store, range: Range<u64>) -> Result<Bytes> {
+        let bytes = read_exactly(store, &self.path, range.clone())?;
+        self.check(store, range.start, &bytes).map(|()| bytes)
     }
 
     fn check(&self, store: &Store, start: u64, bytes: &[u8]) -> Result<()> {

@@ -31,7 +31,8 @@ impl Table {
         Ok(())
     }
 
-    fn latest_in(&self, ranges: Vec<KeyRange>, each: Each) -> Result<()> {
+    /// Streams the last state of each key in the ranges, which are in order and apart.
+    pub fn latest_in(&self, ranges: Vec<KeyRange>, each: Each) -> Result<()> {
         for portions in &self.portions(ranges).chunks(AT_ONCE.min(rayon::current_num_threads())) {
             let portions: Vec<_> = portions.collect::<Result<_>>()?;
             let batches: Vec<_> = portions.par_iter().map(|portion| self.latest_of(portion)).collect::<Result<_>>()?;

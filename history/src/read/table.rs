@@ -9,7 +9,7 @@ use super::KeyRange;
 use crate::cache::Cache;
 use crate::file::DataFile;
 use crate::manifest::{FileEntry, Run, Stored};
-use crate::{Result, Store};
+use crate::{Hold, Result, Store};
 
 /// About how much of a table is decoded at a time.
 const PORTION_BYTES: u64 = 16 << 20;
@@ -27,10 +27,11 @@ pub struct Table {
     published_horizon: Option<Micros>,
     until: Micros,
     cached: bool,
+    _hold: Option<Arc<Hold>>,
 }
 
 impl Table {
-    pub(crate) fn new(store: &Store, relation: &Relation, stored: &Stored) -> Self {
+    pub(crate) fn new(store: &Store, relation: &Relation, stored: &Stored, hold: Option<Arc<Hold>>) -> Self {
         let horizon = stored.horizon.max(relation.retention_micros.map(|kept| time::now().saturating_sub(kept)));
         Self {
             store: store.clone(),
@@ -40,6 +41,7 @@ impl Table {
             published_horizon: horizon.max(stored.published_horizon),
             until: Micros::MAX,
             cached: true,
+            _hold: hold,
         }
     }
 

@@ -1,41 +1,64 @@
 //! Rewrites neighbouring runs as one.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use afterimage_model::{Micros, Op, RelationId};
-use arrow::array::{ArrayRef, Int32Array};
+use afterimage_model::{Key, Micros, Op, RelationId, time};
+use arrow::array::{ArrayRef, AsArray, Int32Array};
 use rayon::prelude::*;
 
 use crate::file::{DenseWriter, Effort, op_code, stored_columns};
 use crate::manifest::Run;
 use crate::writer::Head;
-use crate::{KeyRange, Meta, REJECTS, Result, Slice, Snapshot};
+use crate::{KeyRange, Meta, REJECTS, Result, Slice, Snapshot, Table};
 
 pub struct Merge {
-    pub relation: RelationId,
-    pub runs: Vec<Arc<Run>>,
-    pub effort: Effort,
+    relation: RelationId,
+    /// With only the runs to merge.
+    table: Table,
+    effort: Effort,
     /// Each key's versions up to this time become one. Only for a merge that begins with the oldest run.
     pub fold_until: Option<Micros>,
-    /// The keys to carry over.
-    pub keys: Vec<KeyRange>,
+    /// The prefix of keys to leave out, and whether their last deletes stay.
+    pub erased: Option<(Key, bool)>,
 }
 
 impl Merge {
-    pub fn decoded_bytes(&self) -> u64 {
-        self.runs.iter().map(|run| run.decoded_bytes()).sum()
+    /// `runs` are some of the relation's.
+    pub fn of(snapshot: &Snapshot, relation: RelationId, runs: Range<usize>, effort: Effort) -> Option<Self> {
+        let table = snapshot.table(relation).ok()?;
+        let retention = snapshot.catalog().get(relation).and_then(|relation| relation.retention_micros);
+        let fold_until = retention.filter(|_| runs.start == 0).map(|kept| time::now().saturating_sub(kept));
+        let table = table.with_runs(table.runs[runs].iter().cloned()).uncached();
+        Some(Self { relation, table, effort, fold_until, erased: None })
     }
 
-    /// Commits the merged run, unless `stop` is raised first. `snapshot` holds the runs.
-    pub fn run(&self, head: &Head, snapshot: &Snapshot, stop: &AtomicBool) -> Result<()> {
-        let table = snapshot.table(self.relation)?.with_runs(self.runs.iter().cloned()).uncached();
+    /// `None` for a relation with no runs.
+    pub fn of_all(snapshot: &Snapshot, relation: RelationId, effort: Effort) -> Option<Self> {
+        let count = snapshot.manifest.tables.get(&relation).map(|stored| stored.runs.len()).filter(|&runs| runs > 0)?;
+        Self::of(snapshot, relation, 0..count, effort)
+    }
+
+    pub fn newest_run(&self) -> Arc<Run> {
+        Arc::clone(&self.table.runs[self.table.runs.len() - 1])
+    }
+
+    /// Whether it would do more than copy one dense run.
+    pub fn is_useful(&self) -> bool {
+        let has_old = self.table.files().any(|file| Some(file.earliest) <= self.fold_until);
+        has_old || !matches!(&*self.table.runs, [only] if only.dense)
+    }
+
+    /// Commits the merged run, unless `stop` is raised first.
+    pub fn run(self, head: &Head, stop: &AtomicBool) -> Result<()> {
+        let (table, runs) = (&self.table, &*self.table.runs);
         let columns = stored_columns(table.schema());
         let drafts = head.drafts.begin();
         let size = (table.version_count(), table.decoded_bytes());
         let mut writer = DenseWriter::new(&head.store, &drafts, self.relation, columns.clone(), self.effort, size);
         let mut published_horizon = None;
-        for portion in table.portions(self.keys.clone()) {
+        for portion in table.portions(vec![KeyRange::default()]) {
             let slice = table.read(&portion?)?;
             let kept = self.kept(&slice, &mut published_horizon)?;
             let versions: Vec<_> = kept.iter().map(|(version, _)| *version).collect();
@@ -52,14 +75,16 @@ impl Merge {
             let Some(arrays) = arrays? else { return Ok(()) };
             writer.write(arrays)?;
         }
-        let last_commit = self.runs.iter().map(|run| run.last_commit).max().unwrap_or_default();
+        let last_commit = runs.iter().map(|run| run.last_commit).max().unwrap_or_default();
         let merged = Run { last_commit, dense: self.effort != Effort::Quick, files: writer.finish()? };
+        let files = |run: &Run| run.files.iter().map(|file| file.path.clone()).collect();
+        head.replaced.lock().extend(runs.iter().map(|run| (Arc::downgrade(run), files(run))));
         head.advance(|manifest| {
             // A commit may have dropped the relation meanwhile.
             let Some(stored) = manifest.tables.get_mut(&self.relation) else { return Ok(()) };
-            let same = |runs: &[Arc<Run>]| runs.iter().zip(&self.runs).all(|(a, b)| Arc::ptr_eq(a, b));
-            let Some(first) = stored.runs.windows(self.runs.len()).position(same) else { return Ok(()) };
-            stored.runs.splice(first..first + self.runs.len(), (!merged.files.is_empty()).then(|| Arc::new(merged)));
+            let same = |others: &[Arc<Run>]| others.iter().zip(runs).all(|(a, b)| Arc::ptr_eq(a, b));
+            let Some(first) = stored.runs.windows(runs.len()).position(same) else { return Ok(()) };
+            stored.runs.splice(first..first + runs.len(), (!merged.files.is_empty()).then(|| Arc::new(merged)));
             stored.horizon = stored.horizon.max(self.fold_until);
             stored.published_horizon = stored.published_horizon.max(published_horizon);
             Ok(())
@@ -72,7 +97,16 @@ impl Merge {
         let commit_times = self.fold_until.map(|_| slice.commit_times()).transpose()?.unwrap_or_default();
         let (ops, times) = (slice.ops(), slice.times());
         let mut kept = Vec::with_capacity(slice.len());
-        for versions in slice.keys() {
+        let firsts: Vec<_> = slice.keys().map(|versions| versions.start as u32).collect();
+        let keys = self.erased.as_ref().map(|_| slice.meta(Meta::Key, &firsts)).transpose()?;
+        for (index, versions) in slice.keys().enumerate() {
+            if let Some(((prefix, keeps_delete), keys)) = self.erased.as_ref().zip(keys.as_ref())
+                && keys.as_binary::<i32>().value(index).starts_with(prefix)
+            {
+                let last = versions.end - 1;
+                kept.extend((*keeps_delete && ops[last] == Op::Delete).then_some((last as u32, false)));
+                continue;
+            }
             // A dropped reject leaves no trace, but a table's delete stays for its position and for the sinks.
             if self.relation == REJECTS && versions.len() > 1 && ops[versions.start] == Op::Insert {
                 continue;

@@ -1,178 +1,190 @@
-//! What a writer does behind its commits: compaction, retention and clean-up.
-//!
-//! Small and large merges each have a thread, so that an hour's merge does not let small runs pile up.
+//! What a writer does behind its commits: compaction, retention, clean-up, and taking in requests.
 
+mod crew;
+mod lanes;
 mod merge;
 mod policy;
+mod purge;
 mod sweep;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use afterimage_model::RelationId;
+use afterimage_model::time;
+use bytesize::ByteSize;
+use itertools::Itertools;
 use parking_lot::Mutex;
 
+use self::crew::Crew;
+use self::lanes::Lane;
 use self::merge::Merge;
-use crate::file::Effort;
-use crate::manifest::{Run, Stored};
+pub use self::purge::Purge;
+use crate::file::{DATA, Effort};
+use crate::manifest::Run;
 use crate::writer::Head;
-use crate::{HistoryError, KeyRange, Result, Snapshot};
+use crate::{Hold, Request, Result, Snapshot, Ticket};
 
-/// A merge of fewer decoded bytes is over in a moment, and its run will soon be merged again.
-const SMALL_BYTES: u64 = 4 << 20;
 const TICK: Duration = Duration::from_secs(1);
+const LOCAL_POLL: Duration = Duration::from_millis(200);
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
-const AFTER_FAILURE: Duration = Duration::from_secs(5);
-/// Old versions are folded away this many times in each retention period.
-const FOLDS: i64 = 10;
 
 pub struct Upkeep {
+    desk: Crew,
+    lanes: Arc<Crew>,
     shared: Arc<Shared>,
-    threads: Vec<JoinHandle<()>>,
 }
 
 struct Shared {
     head: Arc<Head>,
     grace: Duration,
-    stop: AtomicBool,
-    /// The newest run of each merge under way. Only later runs are free.
+    /// The newest run of each merge under way.
     claimed: Mutex<Vec<Arc<Run>>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Lane {
-    Small,
-    Large,
-    /// What cannot be left to the next writer, which may be as short-lived as this one.
-    Closing,
+    /// The ids of all requests taken so far.
+    seen: Mutex<HashSet<String>>,
+    inbox: Mutex<Vec<Ticket>>,
+    /// The owner has committed, so it has other uses for the cores.
+    is_fed: AtomicBool,
 }
 
 impl Upkeep {
-    pub fn start(head: &Arc<Head>, grace: Duration) -> Self {
-        let shared =
-            Arc::new(Shared { head: Arc::clone(head), grace, stop: AtomicBool::new(false), claimed: Mutex::default() });
-        let threads = [Lane::Small, Lane::Large].map(|lane| {
-            let shared = Arc::clone(&shared);
-            thread::spawn(move || shared.work(lane))
+    pub fn start(head: &Arc<Head>, grace: Duration) -> Result<Self> {
+        let shared = Arc::new(Shared {
+            head: Arc::clone(head),
+            grace,
+            claimed: Mutex::default(),
+            seen: Mutex::default(),
+            inbox: Mutex::default(),
+            is_fed: AtomicBool::new(false),
         });
-        Self { shared, threads: threads.into() }
+        let has_requests = shared.take_in()?;
+        let upkeep = Self { desk: Crew::default(), lanes: Arc::default(), shared };
+        upkeep.start_lanes();
+        if has_requests {
+            upkeep.lanes.wake();
+        }
+        let (shared, lanes) = (Arc::clone(&upkeep.shared), Arc::clone(&upkeep.lanes));
+        upkeep.desk.spawn(if head.store.local_path().is_some() { LOCAL_POLL } else { TICK }, move |_| {
+            shared.take_in()?.then(|| lanes.wake());
+            Ok(false)
+        });
+        Ok(upkeep)
+    }
+
+    fn start_lanes(&self) {
+        let (shared, mut swept) = (Arc::clone(&self.shared), Instant::now());
+        self.lanes.spawn(TICK, move |stop| {
+            if swept.elapsed() >= shared.grace.clamp(TICK, SWEEP_EVERY) {
+                swept = Instant::now();
+                sweep::sweep(&shared.head, Some(shared.grace))?;
+            }
+            shared.merge_next(Lane::Small, stop)
+        });
+        let shared = Arc::clone(&self.shared);
+        self.lanes.spawn(TICK, move |stop| Ok(shared.answer_compact(stop)? || shared.merge_next(Lane::Large, stop)?));
     }
 
     pub fn after_commit(&self) {
-        self.threads.iter().for_each(|thread| thread.thread().unpark());
+        self.shared.is_fed.store(true, Ordering::Relaxed);
+        self.lanes.wake();
     }
 
-    pub fn finish(&mut self) -> Result<()> {
-        self.halt();
-        self.shared.stop.store(false, Ordering::Relaxed);
-        while self.shared.merge_next(Lane::Closing)? {}
-        sweep::sweep(&self.shared.head, self.shared.grace)
+    pub fn has_requests(&self) -> bool {
+        self.shared.inbox.lock().iter().any(|ticket| ticket.request != Request::Compact)
     }
 
-    fn halt(&mut self) {
-        self.shared.stop.store(true, Ordering::Relaxed);
-        self.after_commit();
-        for thread in self.threads.drain(..) {
-            if thread.join().is_err() {
-                tracing::error!("compaction had stopped on a fault");
-            }
-        }
+    pub fn take_requests(&self) -> Vec<Ticket> {
+        self.shared.inbox.lock().extract_if(.., |ticket| ticket.request != Request::Compact).collect()
     }
-}
 
-impl Drop for Upkeep {
-    fn drop(&mut self) {
-        self.halt();
+    /// A merge under way would carry the values into new files, so it is abandoned first.
+    pub fn purge(&self, purges: &[Purge]) -> Result<()> {
+        self.lanes.halt();
+        let done = purge::purge(&self.shared.head, purges);
+        self.start_lanes();
+        done
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.desk.halt();
+        self.lanes.halt();
+        while self.shared.merge_next(Lane::Closing, &AtomicBool::new(false))? {}
+        sweep::sweep(&self.shared.head, Some(self.shared.grace)).map(drop)
     }
 }
 
 impl Shared {
-    fn work(&self, lane: Lane) {
-        let (mut swept, mut failed) = (Instant::now(), None::<Instant>);
-        thread::park_timeout(TICK);
-        while !self.stop.load(Ordering::Relaxed) {
-            let mut step = || {
-                if failed.is_some_and(|failed| failed.elapsed() < AFTER_FAILURE) {
-                    return Ok(false);
-                }
-                if lane == Lane::Small && swept.elapsed() >= SWEEP_EVERY.min(self.grace.max(TICK)) {
-                    swept = Instant::now();
-                    sweep::sweep(&self.head, self.grace)?;
-                }
-                self.merge_next(lane)
-            };
-            match step() {
-                Ok(true) => {}
-                Ok(false) => thread::park_timeout(TICK),
-                // The next commit reports these.
-                Err(HistoryError::Fenced { .. } | HistoryError::InDoubt { .. }) => return,
-                Err(error) => {
-                    tracing::warn!(error = &error as &dyn std::error::Error, "compaction failed, and will try again");
-                    failed = Some(Instant::now());
-                }
-            }
+    /// Whether there were new requests.
+    fn take_in(&self) -> Result<bool> {
+        let mut seen = self.seen.lock();
+        let tickets = self.head.store.requests(|id| !seen.contains(id))?;
+        for ticket in &tickets {
+            self.head.confirmed()?;
+            ticket.mark_taken()?;
+            seen.insert(ticket.id().to_owned());
+            self.inbox.lock().push(ticket.clone());
         }
+        Ok(!tickets.is_empty())
     }
 
     /// False if there was nothing to do.
-    fn merge_next(&self, lane: Lane) -> Result<bool> {
+    fn merge_next(&self, lane: Lane, stop: &AtomicBool) -> Result<bool> {
+        self.merge(stop, |snapshot, claimed| {
+            snapshot.manifest.tables.keys().find_map(|&id| lanes::plan(snapshot, id, claimed, lane, time::now()))
+        })
+    }
+
+    /// Runs the merge that `plan` gives, if any, and keeps the other lane off its runs.
+    fn merge(&self, stop: &AtomicBool, plan: impl FnOnce(&Snapshot, &[Arc<Run>]) -> Option<Merge>) -> Result<bool> {
         let mut claimed = self.claimed.lock();
-        let snapshot = self.head.snapshot();
-        let mut tables = snapshot.manifest.tables.iter();
-        let Some(merge) = tables.find_map(|(&id, stored)| plan(&snapshot, id, stored, &claimed, lane)) else {
-            return Ok(false);
-        };
-        let newest = &merge.runs[merge.runs.len() - 1];
-        claimed.push(Arc::clone(newest));
+        let Some(merge) = plan(&self.head.snapshot(), &claimed) else { return Ok(false) };
+        let newest = merge.newest_run();
+        claimed.push(Arc::clone(&newest));
         drop(claimed);
-        let done = merge.run(&self.head, &snapshot, &self.stop);
-        self.claimed.lock().retain(|run| !Arc::ptr_eq(run, newest));
+        let done = merge.run(&self.head, stop);
+        self.claimed.lock().retain(|run| !Arc::ptr_eq(run, &newest));
         done.map(|()| true)
     }
-}
 
-fn plan(snapshot: &Snapshot, id: RelationId, stored: &Stored, claimed: &[Arc<Run>], lane: Lane) -> Option<Merge> {
-    let is_claimed = |run: &Arc<Run>| claimed.iter().any(|other| Arc::ptr_eq(run, other));
-    let first_free = stored.runs.iter().rposition(is_claimed).map_or(0, |last| last + 1);
-    let free = &stored.runs[first_free..];
-    let retention = snapshot.catalog().get(id).and_then(|relation| relation.retention_micros);
-    let horizon = retention.map(|kept| afterimage_model::time::now().saturating_sub(kept));
-    let merge = |runs: std::ops::Range<usize>| {
-        let small = free[runs.clone()].iter().map(|run| run.decoded_bytes()).sum::<u64>() <= SMALL_BYTES;
-        Merge {
-            relation: id,
-            fold_until: horizon.filter(|_| first_free + runs.start == 0),
-            runs: free[runs].to_vec(),
-            effort: match lane {
-                _ if small => Effort::Quick,
-                Lane::Closing => Effort::Full,
-                _ => Effort::Patient,
-            },
-            keys: vec![KeyRange::default()],
-        }
-    };
-    let sizes: Vec<_> = free.iter().map(|run| run.decoded_bytes()).collect();
-    let small = || {
-        let mut total = 0;
-        let newest = sizes.iter().rev().take_while(|&&size| {
-            total += size;
-            total <= SMALL_BYTES
+    fn answer_compact(&self, stop: &AtomicBool) -> Result<bool> {
+        let waiting = self.inbox.lock().iter().find(|ticket| ticket.request == Request::Compact).cloned();
+        let Some(ticket) = waiting else { return Ok(false) };
+        let reply = self.compact(stop).map_err(|error| {
+            std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).join(": ")
         });
-        let first = sizes.len() - newest.count();
-        policy::due(&sizes[first..]).map(|runs| merge(first + runs.start..first + runs.end))
-    };
-    let expired = || {
-        let (kept, horizon) = retention.zip(horizon).filter(|_| first_free == 0)?;
-        let slack = (kept / FOLDS).max(TICK.as_micros() as i64);
-        let mut files = free.iter().flat_map(|run| &run.files);
-        let has_old = files.any(|file| file.earliest <= horizon && Some(file.latest) > stored.horizon);
-        (has_old && stored.horizon < Some(horizon.saturating_sub(slack))).then(|| merge(0..free.len()))
-    };
-    match lane {
-        Lane::Small => small(),
-        Lane::Large => expired().or_else(|| policy::due(&sizes).map(merge).filter(|m| m.decoded_bytes() > SMALL_BYTES)),
-        Lane::Closing => expired().or_else(small).or_else(|| policy::overdue(&sizes).map(merge)),
+        if !stop.load(Ordering::Relaxed) {
+            ticket.reply(reply)?;
+            self.inbox.lock().retain(|other| other.id() != ticket.id());
+        }
+        Ok(true)
+    }
+
+    /// Makes one dense run of each table.
+    fn compact(&self, stop: &AtomicBool) -> Result<String> {
+        let size = |snapshot: Arc<Snapshot>| {
+            let (files, bytes) = snapshot.manifest.files().fold((0, 0), |all, file| (all.0 + 1, all.1 + file.bytes));
+            format!("{} in {files} file{}", ByteSize(bytes).display().si(), if files == 1 { "" } else { "s" })
+        };
+        let before = size(self.head.snapshot());
+        let effort = if self.is_fed.load(Ordering::Relaxed) { Effort::Patient } else { Effort::Full };
+        let relations = self.head.snapshot().manifest.tables.keys().copied().collect_vec();
+        for id in relations {
+            let mut is_blocked = true;
+            while is_blocked && !stop.load(Ordering::Relaxed) {
+                self.merge(stop, |snapshot, claimed| {
+                    is_blocked = !claimed.is_empty();
+                    Merge::of_all(snapshot, id, effort).filter(|merge| !is_blocked && merge.is_useful())
+                })?;
+                std::thread::sleep(Duration::from_millis(is_blocked.into()));
+            }
+        }
+        let is_read = Hold::is_taken(self.head.store.backend(), DATA).unwrap_or(true);
+        let waiting = sweep::sweep(&self.head, Some(if is_read { self.grace } else { Duration::ZERO }))?;
+        let later = match waiting {
+            0 => String::new(),
+            _ => format!("; a writer removes the {waiting} replaced files after {} s", self.grace.as_secs()),
+        };
+        Ok(format!("compacted {before} to {}{later}", size(self.head.snapshot())))
     }
 }

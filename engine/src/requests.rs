@@ -1,0 +1,43 @@
+//! Operations that other commands ask of the writer, and that cannot run beside capture.
+
+use std::path::Path;
+
+use afterimage_history::{Reply, Request, Store, Writer};
+use afterimage_join::Dataflow;
+
+use crate::error::Result;
+use crate::{describe, state};
+
+/// Does all that has been asked. The local state must be closed, and is removed: it holds the erased values too.
+pub(crate) fn serve(writer: &Writer, state: Option<&Path>, memory_bytes: usize) -> Result<()> {
+    for ticket in writer.take_requests() {
+        let Request::Erase { relation, key } = &ticket.request else { continue };
+        state.map(Dataflow::discard).transpose()?;
+        let reply = afterimage_query::erase(writer, *relation, key, memory_bytes).map_err(|error| describe(&error));
+        match &reply {
+            Ok(_) => tracing::info!("a key has been erased"),
+            Err(error) => tracing::error!("an erasure has failed, and must be asked for again: {error}"),
+        }
+        ticket.reply(reply)?;
+    }
+    Ok(())
+}
+
+/// Has the running writer do `request`, or does it here if there is none.
+pub fn ask(store: &Store, request: Request, state: Option<&Path>, memory_bytes: usize) -> Result<Reply> {
+    let ticket = store.ask(request)?;
+    loop {
+        if let Some(reply) = ticket.wait()? {
+            return Ok(reply);
+        }
+        let state = state.filter(|folder| folder.exists());
+        let _lock = state.map(state::lock).transpose()?;
+        let writer = Writer::open(store)?;
+        serve(&writer, state, memory_bytes)?;
+        let reply = ticket.wait()?;
+        writer.close()?;
+        if let Some(reply) = reply {
+            return Ok(reply);
+        }
+    }
+}

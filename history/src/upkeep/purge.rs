@@ -1,0 +1,40 @@
+//! Removes values from every file of the store, for an erasure.
+
+use std::sync::atomic::AtomicBool;
+
+use afterimage_model::{Key, RelationId};
+
+use super::merge::Merge;
+use super::sweep::sweep;
+use crate::file::Effort;
+use crate::writer::Head;
+use crate::{Result, chain};
+
+/// What to remove of one relation. The rows that are to go must have been deleted first.
+#[derive(Clone, Debug)]
+pub enum Purge {
+    /// Every version of the keys with this prefix. Where the store has sinks, the last delete stays for them to send.
+    Keys(RelationId, Key),
+    /// All but the last state of each key.
+    Past(RelationId),
+}
+
+pub fn purge(head: &Head, purges: &[Purge]) -> Result<()> {
+    let keeps_deletes = !head.store.list("sinks")?.is_empty();
+    for purge in purges {
+        let (Purge::Keys(id, _) | Purge::Past(id)) = purge;
+        let Some(mut merge) = Merge::of_all(&head.snapshot(), *id, Effort::Full) else { continue };
+        match purge {
+            Purge::Keys(_, prefix) => merge.erased = Some((prefix.clone(), keeps_deletes)),
+            Purge::Past(_) => merge.fold_until = Some(head.snapshot().committed_at()),
+        }
+        merge.run(head, &AtomicBool::new(false))?;
+    }
+    let last = head.advance(|manifest| {
+        manifest.erased_in = manifest.number;
+        Ok(())
+    })?;
+    sweep(head, None)?;
+    // They name the first and last key of each file.
+    chain::remove_before(&head.store, last.number())
+}

@@ -1,0 +1,49 @@
+//! `afterimage compact` and `afterimage erase`, which the running writer does if there is one.
+
+use std::sync::Arc;
+
+use afterimage_history::{Request, Store};
+use afterimage_model::Catalog;
+use afterimage_query::QueryError;
+
+use crate::globals::Globals;
+use crate::outcome::{Outcome, WrongCall};
+
+#[derive(clap::Args)]
+pub struct EraseArgs {
+    /// A source table
+    table: String,
+    /// One value for each column of its key
+    #[arg(required = true, allow_negative_numbers = true)]
+    key: Vec<String>,
+}
+
+pub fn compact(globals: &Globals) -> anyhow::Result<Outcome> {
+    let store = globals.store()?;
+    catalog(&store)?;
+    ask(&store, Request::Compact, globals)
+}
+
+pub fn erase(args: &EraseArgs, globals: &Globals) -> anyhow::Result<Outcome> {
+    let store = globals.store()?;
+    // Without it, the values would stay in a cache that this command cannot find.
+    globals.state_folder(&store)?;
+    let catalog = catalog(&store)?;
+    let relation = catalog.find(&args.table).filter(|relation| relation.is_source()).ok_or_else(|| {
+        WrongCall::new(format!("there is no source table {}; derived tables follow their sources", args.table))
+    })?;
+    let key = afterimage_query::parse_key(relation, &args.key)?.to_vec();
+    ask(&store, Request::Erase { relation: relation.id, key }, globals)
+}
+
+fn catalog(store: &Store) -> anyhow::Result<Arc<Catalog>> {
+    let snapshot = store.snapshot()?.ok_or_else(|| QueryError::NoStore(store.location().to_owned()))?;
+    Ok(Arc::clone(snapshot.catalog()))
+}
+
+fn ask(store: &Store, request: Request, globals: &Globals) -> anyhow::Result<Outcome> {
+    let state = globals.state_folder(store).ok();
+    let reply = afterimage_engine::ask(store, request, state.as_deref(), globals.memory_bytes() / 2)?;
+    eprintln!("{}", reply.map_err(anyhow::Error::msg)?);
+    Ok(Outcome::Done)
+}
