@@ -52,7 +52,7 @@ impl Store {
         Ok(self.newest()?.map(|link| Snapshot::new(self, link.manifest, Some(hold))))
     }
 
-    pub(crate) fn newest(&self) -> Result<Option<Link>> {
+    fn newest(&self) -> Result<Option<Link>> {
         let known = self.0.newest.lock().clone();
         let newest = chain::newest(self, known)?;
         self.0.newest.lock().clone_from(&newest);

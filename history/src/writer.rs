@@ -140,10 +140,10 @@ enum Standing {
 impl Head {
     fn seize(store: &Store) -> Result<Self> {
         // A store of a newer format is refused before anything is written.
-        store.newest()?;
+        let mut previous = chain::newest(store, None)?;
         chain::require_conditional_writes(store)?;
         loop {
-            let previous = store.newest()?;
+            previous = chain::newest(store, previous)?;
             let mut manifest = match &previous {
                 Some(previous) => successor(&previous.manifest),
                 None => successor(&Manifest { store: Uuid::new_v4(), ..Manifest::default() }),
