@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use afterimage_sql::Pipeline;
+use afterimage_model::Schema;
+use afterimage_sql::{Origin, Pipeline, SourceSpec};
 use anyhow::Context;
 
+use crate::globals::Globals;
 use crate::outcome::WrongCall;
 
-pub fn load(path: &Path) -> anyhow::Result<Pipeline> {
+pub fn load(path: &Path, globals: &Globals) -> anyhow::Result<Pipeline> {
     let wrong = |problem: String| WrongCall::new(format!("could not read {}: {problem}", path.display()));
     let bytes = std::fs::read(path).map_err(|error| wrong(error.to_string()))?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -17,9 +19,20 @@ pub fn load(path: &Path) -> anyhow::Result<Pipeline> {
     // A lone CR would not end a comment, and a SELECT that differs in its line breaks would count as edited.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
-    let lookup = |spec: &_, declared: Option<&_>| {
+    let lookup = |table: &str, spec: &SourceSpec, declared: Option<&_>| {
+        // A sample is taken once: the next would give other columns, and the store would refuse those.
+        if let (Origin::Mongo(_), None) = (&spec.origin, declared)
+            && let Some(stored) = stored_columns(table, globals).map_err(|error| format!("{error:#}"))?
+        {
+            return Ok(Some(stored));
+        }
         afterimage_ingest::infer_columns(spec, declared).map_err(|error| afterimage_engine::describe(&error))
     };
     Pipeline::parse_with(&text, &folder, &|name| std::env::var(name).ok(), &lookup)
         .with_context(|| path.display().to_string())
+}
+
+fn stored_columns(table: &str, globals: &Globals) -> anyhow::Result<Option<Schema>> {
+    let Some(snapshot) = globals.store()?.snapshot()? else { return Ok(None) };
+    Ok(snapshot.catalog().find(table).filter(|stored| stored.is_source()).map(|stored| stored.schema.clone()))
 }

@@ -33,14 +33,14 @@ pub enum Body {
     Derived(Box<Derivation>),
 }
 
-/// Asks a source for its columns, given those that the file declares, if any. `None` lets the declared ones stand.
+/// Asks the named table's source for its columns, given any that the file declares. `None` lets the declared ones stand.
 /// The options that name columns are not in the spec yet.
-pub type ColumnLookup<'a> = &'a dyn Fn(&SourceSpec, Option<&Schema>) -> Result<Option<Schema>, String>;
+pub type ColumnLookup<'a> = &'a dyn Fn(&str, &SourceSpec, Option<&Schema>) -> Result<Option<Schema>, String>;
 
 impl Pipeline {
     /// `folder` is the one that holds the file; `environment` gives the values of `${X}`.
     pub fn parse(text: &str, folder: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Self, SqlError> {
-        Self::parse_with(text, folder, environment, &|_, _| Ok(None))
+        Self::parse_with(text, folder, environment, &|_, _, _| Ok(None))
     }
 
     /// As [`Pipeline::parse`], where `lookup` can supply the columns that the file leaves out.
@@ -153,7 +153,7 @@ impl FileParser<'_> {
     }
 
     fn columns(&self, table: &str, spec: &SourceSpec, declared: Option<Schema>) -> Result<Schema, SqlError> {
-        let found = (self.lookup)(spec, declared.as_ref())
+        let found = (self.lookup)(table, spec, declared.as_ref())
             .map_err(|reason| SqlError::new(format!("could not look up the columns of {table}: {reason}")))?;
         let Schema { columns: given, key } =
             found.or(declared).ok_or_else(|| SqlError::new("add a column list after the name, or AS SELECT ..."))?;

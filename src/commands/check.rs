@@ -23,7 +23,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
-    let mut pipeline = pipeline_file::load(&args.pipeline)?;
+    let mut pipeline = pipeline_file::load(&args.pipeline, globals)?;
     let store = globals.store()?;
     let stored = store.snapshot()?.map(|snapshot| snapshot.catalog().clone()).unwrap_or_default();
     let binding = pipeline.bind(&stored).with_context(|| args.pipeline.display().to_string())?;

@@ -48,7 +48,7 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let globals = &Globals { data: Some(data.clone()), ..globals.clone() };
     let (store, input) = (globals.store()?, tempfile::tempdir()?);
     let (file, stop) = (SHOP.write(input.path())?, signals::stop_flag()?);
-    let mut pipeline = pipeline_file::load(&file)?;
+    let mut pipeline = pipeline_file::load(&file, globals)?;
     if let Some(snapshot) = store.snapshot()?
         && !snapshot.catalog().relations.is_empty()
         && !pipeline.bind(snapshot.catalog()).is_ok_and(|binding| binding.catalog == **snapshot.catalog())
@@ -78,8 +78,8 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let read_through = statuses.values().filter_map(|status| status.complete_through).max().unwrap_or(0);
     std::thread::scope(|scope| {
         let shop = scope.spawn(|| go_on(input.path(), read_through, &stop));
-        let outcome =
-            pipeline_file::load(&file).and_then(|again| capture(again, &store, globals, Mode::Tail, &stop, || Ok(())));
+        let outcome = pipeline_file::load(&file, globals)
+            .and_then(|again| capture(again, &store, globals, Mode::Tail, &stop, || Ok(())));
         stop.store(true, Ordering::Relaxed);
         shop.join().expect("the shop does not panic")?;
         outcome

@@ -22,7 +22,7 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
         mode: Mode::Once,
         budget: Budget::within(globals.memory_bytes()),
     };
-    let mut engine = Engine::open(pipeline_file::load(&args.pipeline)?, &store, &options)?;
+    let mut engine = Engine::open(pipeline_file::load(&args.pipeline, globals)?, &store, &options)?;
     let Retried { applied, overtaken, still_bad } = engine.retry()?;
     engine.finish_backlog()?;
     engine.close()?;

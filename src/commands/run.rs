@@ -42,7 +42,7 @@ enum Role {
 
 pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let stop = signals::stop_flag()?;
-    let pipeline = pipeline_file::load(&args.pipeline)?;
+    let pipeline = pipeline_file::load(&args.pipeline, globals)?;
     let _server = (!args.once).then(|| args.serving.beside_ingest(globals)).transpose()?;
     let (store, mode) = (globals.store()?, if args.once { Mode::Once } else { Mode::Tail });
     let plans = Plan::all(&pipeline);

@@ -32,7 +32,7 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
         (None, Some(state)) => state.pipeline.into(),
         (None, None) => Err(unknown(store.location(), store.sinks()?.iter().map(|state| &state.name).join(", ")))?,
     };
-    let plans = Plan::all(&pipeline_file::load(&path)?);
+    let plans = Plan::all(&pipeline_file::load(&path, globals)?);
     let mut names = plans.iter().map(|plan| plan.spec.name.as_str());
     let at = find_name(names.clone(), name).ok_or_else(|| unknown(&path.to_string_lossy(), names.join(", ")))?;
 

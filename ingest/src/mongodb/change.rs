@@ -14,6 +14,8 @@ use crate::patch::{Action, NOT_HELD, Step, apply};
 pub(super) enum Op {
     /// Read by a snapshot.
     Copy,
+    /// Read again, since its row has fallen behind.
+    Repair,
     Insert,
     Replace,
     Update,
@@ -57,7 +59,7 @@ impl Changes {
             self.bytes.len() - value.bytes.len()..self.bytes.len()
         };
         let body = append(change.body);
-        let key = if change.header.op == Op::Copy { body.clone() } else { append(change.key) };
+        let key = if matches!(change.header.op, Op::Copy | Op::Repair) { body.clone() } else { append(change.key) };
         self.entries.push((change.header, key, body));
     }
 
@@ -89,7 +91,9 @@ impl Change<'_> {
         let Header { op, time, position, .. } = self.header;
         let key = reader.key(self.key)?;
         let edit = match op {
-            Op::Copy | Op::Insert | Op::Replace => reader.image(self.body, &key, op == Op::Insert, held)?,
+            Op::Copy | Op::Repair | Op::Insert | Op::Replace => {
+                reader.image(self.body, &key, op == Op::Insert, held)?
+            }
             Op::Update => {
                 let (steps, schema, rest) = (steps(self.body)?, Arc::clone(&reader.schema), reader.rest);
                 Edit::Patch(Box::new(move |row| apply(row.ok_or(NOT_HELD)?, &schema.columns, rest, &steps)))
@@ -106,7 +110,7 @@ impl Change<'_> {
     pub fn reject(&self, namespace: &str, reason: String, key: Option<Key>) -> Reject {
         let Header { op, time, position, .. } = self.header;
         let (letter, member) = match op {
-            Op::Copy => ('r', "after"),
+            Op::Copy | Op::Repair => ('r', "after"),
             Op::Insert => ('c', "after"),
             Op::Replace => ('u', "after"),
             Op::Update => ('u', "updateDescription"),

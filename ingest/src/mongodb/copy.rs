@@ -57,6 +57,24 @@ impl Fetcher {
         Ok(())
     }
 
+    /// Reads the documents that are to be repaired. The stream must stand exactly at `time`.
+    pub async fn repair(&mut self, server: &Server, time: ClusterTime) -> Result<(), Fault> {
+        let mut cursor = server.find(&self.repairs, time).await?;
+        while let Some(reply) = server.next(&mut cursor).await? {
+            self.send(Delivery::Changes(self.images(reply.as_raw_document(), Op::Repair))).await;
+        }
+        let repaired = std::mem::take(&mut self.repairs);
+        self.send(Delivery::Repaired(repaired)).await;
+        Ok(())
+    }
+
+    fn images(&self, reply: &RawDocument, op: Op) -> Changes {
+        let header = Header { op, time: self.progress.time, position: None, transaction: None };
+        let mut changes = Changes::with_capacity(reply.as_bytes().len());
+        documents(reply).for_each(|document| changes.push(Change { header, key: document, body: document }));
+        changes
+    }
+
     /// Cuts the collection into parts of about the same size.
     async fn plan(&self, server: &Server) -> Result<Copy, Fault> {
         let documents = server.count().await?;
@@ -69,12 +87,8 @@ impl Fetcher {
 
     /// A reply's documents. Moves the part's start up to the last of them, which does no harm if it is read again.
     fn take(&self, reply: &RawDocument, left: &mut Option<Part>) -> Result<Changes, Fault> {
-        let header = Header { op: Op::Copy, time: self.progress.time, position: None, transaction: None };
-        let (mut changes, mut last) = (Changes::with_capacity(reply.as_bytes().len()), None);
-        for document in documents(reply) {
-            changes.push(Change { header, key: document, body: document });
-            last = Some(document);
-        }
+        let changes = self.images(reply, Op::Copy);
+        let last = changes.len().checked_sub(1).map(|at| changes.get(at).key);
         if of_cursor(reply, "id").and_then(Value::integer) == Some(0) {
             *left = None;
         } else if let Some((part, last)) = left.as_mut().zip(last) {

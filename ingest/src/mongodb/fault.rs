@@ -35,6 +35,10 @@ impl Fault {
         Fault::Lasting(IngestError::Gap(format!("{cause}; `afterimage resnapshot` copies the collection again")))
     }
 
+    pub fn foreign() -> Self {
+        Fault::gap("this is not the collection that was read before, and its oplog does not tell of the change")
+    }
+
     /// For a caller that does not try again.
     pub fn into_error(self) -> IngestError {
         match self {

@@ -8,7 +8,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::change::Changes;
 use super::fault::Fault;
-use super::progress::{Copy, Place, Progress};
+use super::progress::{Bytes, Copy, Place, Progress};
 use super::server::Server;
 use super::stream::Stop;
 use crate::{IngestError, Mode};
@@ -27,6 +27,8 @@ pub(super) enum Delivery {
     CopyEnds,
     /// The collection was dropped or renamed.
     Emptied(Micros, Position),
+    /// These documents have been read again, if they still exist.
+    Repaired(Vec<Bytes>),
     Finished,
 }
 
@@ -36,6 +38,8 @@ pub(super) struct Fetcher {
     pub mode: Mode,
     /// Covers exactly what has been sent, whenever the server is asked something.
     pub progress: Progress,
+    /// The ids of documents to read again, once the stream has reached the present.
+    pub repairs: Vec<Bytes>,
     pub output: Sender<Fetched>,
     pub warned_at: Option<Instant>,
 }
@@ -110,13 +114,14 @@ impl Fetcher {
                 continue;
             }
             if self.progress.identity.is_some() && self.progress.identity != identity {
-                return Err(Fault::gap(
-                    "this is not the collection that was read before, and its oplog does not tell of the change",
-                ));
+                return Err(Fault::foreign());
             }
             self.progress.identity = identity;
+            if !self.repairs.is_empty() && self.progress.place == Some(Place::Through(now)) {
+                self.repair(server, now).await?;
+            }
             match self.mode {
-                _ if self.progress.copy.is_some() => {}
+                _ if self.progress.copy.is_some() || !self.repairs.is_empty() => {}
                 Mode::Once => return Ok(()),
                 Mode::Tail => _ = self.stream(server, None).await?,
             }
@@ -124,10 +129,12 @@ impl Fetcher {
     }
 
     async fn begin(&mut self, server: &Server) -> Result<(), Fault> {
+        let identity = server.identity().await?;
         let place = Place::Through(server.cluster_time().await?);
         let time = server.wall_time().await?;
-        // Taken after the place, so that the stream cannot bring a change of identity from before it.
-        let identity = server.identity().await?;
+        if server.identity().await? != identity {
+            return Err(Fault::Passing("the collection is being replaced".into()));
+        }
         if identity.is_none() {
             let missing = format!("the collection {} does not exist", self.progress.namespace);
             if self.mode == Mode::Once {

@@ -17,44 +17,59 @@ mod fetch;
 mod infer;
 mod moves;
 mod progress;
+mod repairs;
 mod server;
 mod stream;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use afterimage_model::{Outcome, Probe, Record, Relation, SnapshotState, Target};
-use afterimage_sql::{MongoCollection, SourceSpec};
+use afterimage_model::{BoxError, Outcome, Probe, Record, Relation, SnapshotState, Target};
+use afterimage_sql::{MongoCollection, Settings, SourceSpec};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde_json::Value;
 use tokio::sync::mpsc::Receiver;
 use tokio::sync::mpsc::error::TryRecvError;
 
-use self::change::{Change, Changes};
+use self::change::{Change, Changes, Op};
 use self::document::DocumentReader;
 use self::fetch::{Delivery, Fetched, Fetcher};
 pub(crate) use self::infer::infer;
 use self::moves::Moves;
 use self::progress::{Copy, Progress};
+use self::repairs::Repairs;
 use crate::patch::NOT_HELD;
 use crate::source::resume;
 use crate::{Flow, IngestError, Mode, Source};
 
 const QUEUED_REPLIES: usize = 4;
+/// A repair starts the stream anew, so several documents wait for one.
+const REPAIR_INTERVAL: Duration = Duration::from_secs(2);
 /// What one thread decodes at a time.
 const CHANGES_PER_TASK: usize = 128;
 
 pub(crate) struct MongoSource {
-    /// Until the first read, which tells whether the table still knows of a copy that was under way.
-    unstarted: Option<Fetcher>,
-    fetched: Receiver<Fetched>,
+    collection: MongoCollection,
+    settings: Settings,
+    mode: Mode,
+    /// From the first read, which tells whether the table has lost track of a copy.
+    running: Option<Running>,
     progress: Progress,
     moves: Moves,
+    repairs: Repairs,
     reader: DocumentReader,
     idle_readers: Mutex<Vec<DocumentReader>>,
     snapshot_deletes: bool,
+}
+
+/// Dropping it stops the fetching thread.
+struct Running {
+    fetched: Receiver<Fetched>,
+    since: Instant,
+    is_repairing: bool,
 }
 
 impl MongoSource {
@@ -76,24 +91,64 @@ impl MongoSource {
         if std::mem::replace(&mut progress.columns, columns) != columns {
             progress.copy_again();
         }
-        let (output, fetched) = tokio::sync::mpsc::channel(QUEUED_REPLIES);
-        let (collection, settings) = (collection.clone(), spec.settings.clone());
         Ok(Self {
-            unstarted: Some(Fetcher {
-                collection,
-                settings,
-                mode,
-                progress: progress.clone(),
-                output,
-                warned_at: None,
-            }),
-            fetched,
+            collection: collection.clone(),
+            settings: spec.settings.clone(),
+            mode,
+            running: None,
             progress,
             moves: resume(stored, "moves")?,
+            repairs: resume(stored, "repairs")?,
             reader: DocumentReader::new(Arc::new(relation.schema.clone()), spec.rest, spec.ignored.clone()),
             idle_readers: Mutex::default(),
             snapshot_deletes: spec.snapshot_deletes,
         })
+    }
+
+    /// Starts fetching from what the table has taken.
+    fn start(&self) -> Running {
+        let (output, fetched) = tokio::sync::mpsc::channel(QUEUED_REPLIES);
+        let fetcher = Fetcher {
+            collection: self.collection.clone(),
+            settings: self.settings.clone(),
+            mode: self.mode,
+            progress: self.progress.clone(),
+            repairs: self.repairs.due.iter().cloned().collect(),
+            output,
+            warned_at: None,
+        };
+        std::thread::spawn(move || fetcher.run());
+        Running { fetched, since: Instant::now(), is_repairing: !self.repairs.due.is_empty() }
+    }
+
+    fn take(&mut self, running: &mut Running, table: &mut dyn Target, bytes: usize) -> Result<Flow, IngestError> {
+        let (mut flow, mut taken) = (Flow::Idle, 0);
+        while flow != Flow::Finished && taken < bytes {
+            let (delivery, progress) = match running.fetched.try_recv() {
+                Ok(fetched) => fetched?,
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => return Err(IngestError::Setup("its reader has failed".into())),
+            };
+            flow = Flow::Read;
+            match delivery {
+                Delivery::Changes(changes) => {
+                    taken += changes.size();
+                    for (change, record) in changes.iter().zip(self.decode(&changes, table).into_iter().flatten()) {
+                        self.apply(&change, record, table).map_err(IngestError::Table)?;
+                    }
+                }
+                Delivery::CopyBegins => table.begin_snapshot(progress.time),
+                Delivery::CopyEnds => table.end_snapshot(if self.snapshot_deletes { 1.0 } else { 0.0 }),
+                Delivery::Emptied(time, position) => table.truncate(time, Some(position)),
+                Delivery::Repaired(ids) => {
+                    ids.iter().for_each(|id| _ = self.repairs.due.remove(id));
+                    running.is_repairing = false;
+                }
+                Delivery::Finished => flow = Flow::Finished,
+            }
+            self.progress = progress;
+        }
+        Ok(flow)
     }
 
     fn decode(&self, changes: &Changes, held: &dyn Probe) -> Vec<Vec<Result<Record, String>>> {
@@ -113,22 +168,34 @@ impl MongoSource {
         change: &Change<'_>,
         record: Result<Record, String>,
         table: &mut dyn Target,
-    ) -> Result<(), afterimage_model::BoxError> {
+    ) -> Result<(), BoxError> {
         let outcome = match record {
             Ok(record) if self.moves.is_departure(change, &record.key, table)? => Outcome::Taken,
             Ok(record) => table.apply(record)?,
             Err(reason) => Outcome::Refused(reason),
         };
-        match outcome {
-            Outcome::Taken => {}
+        let reason = match &outcome {
+            Outcome::Taken => {
+                self.repairs.note(change, &outcome);
+                return Ok(());
+            }
             Outcome::NeedsRow => {
                 let record = change.record(&mut self.reader, None);
                 return self.apply(change, record, table);
             }
-            Outcome::Refused(reason) if reason == NOT_HELD && self.progress.copy.is_some() => {}
-            Outcome::Refused(reason) => {
-                table.reject(change.reject(&self.progress.namespace, reason, self.reader.key(change.key).ok()));
-            }
+            Outcome::Refused(reason) => reason,
+        };
+        // The copy has yet to reach this document, and will bring the update's result.
+        if reason == NOT_HELD && self.progress.copy.is_some() && !self.repairs.is_behind(change) {
+            return Ok(());
+        }
+        let key = self.reader.key(change.key).ok();
+        if key.is_some() {
+            self.repairs.note(change, &outcome);
+        }
+        // What a repair finds wrong has been set aside already.
+        if change.header.op != Op::Repair {
+            table.reject(change.reject(&self.progress.namespace, reason.clone(), key));
         }
         Ok(())
     }
@@ -136,39 +203,22 @@ impl MongoSource {
 
 impl Source for MongoSource {
     fn read(&mut self, table: &mut dyn Target, bytes: usize) -> Result<Flow, IngestError> {
-        if let Some(mut fetcher) = self.unstarted.take() {
-            if fetcher.progress.copy.is_some() && table.snapshot_state() == SnapshotState::Forgotten {
-                fetcher.progress.copy_again();
-            }
-            std::thread::spawn(move || fetcher.run());
+        if self.running.is_none() && table.snapshot_state() == SnapshotState::Forgotten {
+            self.progress.copy_again();
         }
-        let (mut flow, mut taken) = (Flow::Idle, 0);
-        while flow != Flow::Finished && taken < bytes {
-            let (delivery, progress) = match self.fetched.try_recv() {
-                Ok(fetched) => fetched?,
-                Err(TryRecvError::Empty) => break,
-                Err(TryRecvError::Disconnected) => return Err(IngestError::Setup("its reader has failed".into())),
-            };
-            flow = Flow::Read;
-            match delivery {
-                Delivery::Changes(changes) => {
-                    taken += changes.size();
-                    for (change, record) in changes.iter().zip(self.decode(&changes, table).into_iter().flatten()) {
-                        self.apply(&change, record, table).map_err(IngestError::Table)?;
-                    }
-                }
-                Delivery::CopyBegins => table.begin_snapshot(progress.time),
-                Delivery::CopyEnds => table.end_snapshot(if self.snapshot_deletes { 1.0 } else { 0.0 }),
-                Delivery::Emptied(time, position) => table.truncate(time, Some(position)),
-                Delivery::Finished => flow = Flow::Finished,
-            }
-            self.progress = progress;
+        let mut running = self.running.take().unwrap_or_else(|| self.start());
+        let flow = self.take(&mut running, table, bytes)?;
+        let may_repair = !self.repairs.due.is_empty() && !running.is_repairing && self.progress.copy.is_none();
+        if may_repair && (flow == Flow::Finished || running.since.elapsed() > REPAIR_INTERVAL) {
+            self.running = Some(self.start());
+            return Ok(Flow::Read);
         }
+        self.running = Some(running);
         Ok(flow)
     }
 
     fn progress(&self) -> Value {
-        serde_json::json!({ "mongodb": self.progress, "moves": self.moves })
+        serde_json::json!({ "mongodb": self.progress, "moves": self.moves, "repairs": self.repairs })
     }
 
     fn backlog(&self) -> Option<u64> {

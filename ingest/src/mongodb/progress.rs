@@ -50,7 +50,7 @@ pub(super) struct Part {
     pub until: Option<Bytes>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Bytes(#[serde(serialize_with = "to_hex", deserialize_with = "from_hex")] pub Vec<u8>);
 
 /// A second, and an ordinal within it.

@@ -6,7 +6,7 @@ use afterimage_model::Micros;
 use afterimage_model::time::MILLISECOND;
 use afterimage_sql::{MongoCollection, Settings};
 use futures::StreamExt;
-use mongodb::bson::{RawDocument, RawDocumentBuf, rawdoc};
+use mongodb::bson::{RawArrayBuf, RawDocument, RawDocumentBuf, rawdoc};
 use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria};
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use mongodb::{Client, Database};
@@ -137,6 +137,20 @@ impl Server {
             }
         }
         self.cursor(command, batch, None).await
+    }
+
+    /// The documents with these ids, as they were at `time`.
+    pub async fn find(&self, ids: &[Bytes], time: ClusterTime) -> Result<RawBatchCursor, Fault> {
+        let mut wanted = RawArrayBuf::new();
+        for id in ids {
+            wanted.push(stored(id)?.get("_id").ok().flatten().ok_or_else(|| Fault::lacks("_id"))?);
+        }
+        let command = rawdoc! {
+            "find": self.name(),
+            "filter": { "_id": { "$in": wanted } },
+            "readConcern": { "level": "snapshot", "atClusterTime": time.timestamp() },
+        };
+        self.cursor(command, ids.len() as u32, None).await
     }
 
     /// The driver's own change stream copies and deserialises each event, and knows no split ones.

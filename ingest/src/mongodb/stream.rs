@@ -30,6 +30,8 @@ struct Event<'a> {
     operation: &'a str,
     cluster_time: ClusterTime,
     time: Micros,
+    /// The collection's UUID, in a change to a document.
+    identity: Option<&'a [u8]>,
     key: Value<'a>,
     body: Value<'a>,
     transaction: Option<u64>,
@@ -72,6 +74,11 @@ impl Fetcher {
                 let event = Event::parse(raw)?;
                 if let Some(goal) = goal.filter(|&goal| event.cluster_time > goal) {
                     return Ok(self.reach(goal, gathered).await);
+                }
+                // Resharding gives a collection another identity, and its shards tell of that in no certain order.
+                let identities = self.progress.identity.as_ref().zip(event.identity).filter(|_| !server.is_sharded);
+                if identities.is_some_and(|(followed, met)| followed.0 != met) {
+                    return Err(Fault::foreign());
                 }
                 match event.operation {
                     "insert" => gathered.add(&event, Op::Insert),
@@ -176,7 +183,7 @@ impl<'a> Event<'a> {
     /// Of two members with one name the last counts, so a joined event has its last fragment's token.
     fn parse(raw: Value<'a>) -> Result<Self, Fault> {
         let [mut token, mut operation, mut cluster_time, mut wall_time] = [Value::NULL; 4];
-        let [mut key, mut body, mut session, mut number] = [Value::NULL; 4];
+        let [mut key, mut body, mut identity, mut session, mut number] = [Value::NULL; 5];
         for (name, value) in raw.fields() {
             match name {
                 b"_id" => token = value,
@@ -185,6 +192,7 @@ impl<'a> Event<'a> {
                 b"wallTime" => wall_time = value,
                 b"documentKey" => key = value,
                 b"fullDocument" | b"updateDescription" if value != Value::NULL => body = value,
+                b"collectionUUID" => identity = value,
                 b"lsid" => session = value,
                 b"txnNumber" => number = value,
                 _ => {}
@@ -196,6 +204,7 @@ impl<'a> Event<'a> {
             operation: operation.string().ok_or_else(|| Fault::lacks("operationType"))?,
             cluster_time: ClusterTime::of(cluster_time).ok_or_else(|| Fault::lacks("clusterTime"))?,
             time: wall_time.integer().ok_or_else(|| Fault::lacks("wallTime"))?.saturating_mul(MILLISECOND),
+            identity: identity.binary().filter(|_| key != Value::NULL).map(|(_, uuid)| uuid),
             key,
             body: if body == Value::NULL { key } else { body },
             transaction: number.integer().map(hash),

@@ -227,6 +227,22 @@ fn a_document_that_does_not_fit_is_set_aside_as_text() {
 
 #[test]
 #[ignore = "needs tests/servers"]
+fn a_document_that_is_mended_catches_up_with_what_was_set_aside() {
+    let mongo = Mongo::shared();
+    mongo.insert([doc! {"_id": 1, "price": 1, "title": "old"}, doc! {"_id": 2, "price": "dear", "title": "two"}]);
+    let scratch = mongo.scratch("(_id INT PRIMARY KEY, price INT, title STRING)", "");
+    scratch.run_once(3);
+    mongo.update(1, doc! {"$set": {"price": "dear", "title": "new"}});
+    mongo.update(2, doc! {"$set": {"price": 2}});
+    scratch.run_once(3);
+    assert_eq!(scratch.rows(PRESENT), json!([[1, 1, "old"], [2, 2, "two"]]));
+    let _service = serve(&scratch);
+    mongo.update(1, doc! {"$set": {"price": 3}});
+    scratch.await_rows(PRESENT, &json!([[1, 3, "new"], [2, 2, "two"]]));
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
 fn undeclared_fields_go_to_the_rest_column() {
     let mongo = Mongo::shared();
     mongo.insert((1..=2).map(|id| doc! {"_id": id, "price": 1, "size": {"w": 1_i64}, "old": true}));
@@ -241,7 +257,7 @@ fn undeclared_fields_go_to_the_rest_column() {
 
 #[test]
 #[ignore = "needs tests/servers"]
-fn columns_are_inferred_from_a_sample() {
+fn columns_are_inferred_from_a_sample_once() {
     let (mongo, id) = (Mongo::shared(), ObjectId::new());
     mongo.insert([
         doc! {"_id": id, "price": 1, "tags": ["a"], "at": DateTime::from_millis(0), "details": {"b": 1, "a": 2}},
@@ -249,4 +265,9 @@ fn columns_are_inferred_from_a_sample() {
     let scratch = mongo.scratch("", "");
     scratch.run_once(0);
     assert_eq!(scratch.rows(PRESENT), json!([[id.to_hex(), 1, ["a"], "1970-01-01T00:00:00Z", r#"{"a":2,"b":1}"#]]));
+    // Another sample would give other columns, which the store would refuse.
+    mongo.command(doc! {"delete": "items", "deletes": [{"q": {}, "limit": 0}]});
+    mongo.insert([doc! {"_id": "next", "price": 2, "other": 1}]);
+    scratch.run_once(0);
+    assert_eq!(scratch.rows(PRESENT), json!([["next", 2, null, null, null]]));
 }

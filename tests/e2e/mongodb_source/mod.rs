@@ -92,7 +92,6 @@ impl Mongo {
     }
 }
 
-/// Starts the service on ports that the system chooses.
 fn serve(scratch: &Scratch) -> crate::harness::Service {
     scratch.start(&["run", "pipeline.sql"])
 }
