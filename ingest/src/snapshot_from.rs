@@ -52,6 +52,7 @@ struct Progress {
 fn includes(database: &Origin, copy: Option<&Value>) -> Result<Includes, IngestError> {
     match database {
         Origin::MySql { .. } => mysql::includes(copy),
+        Origin::Mongo(_) => crate::mongodb::includes(copy),
         _ => Err(IngestError::Setup("SNAPSHOT_FROM cannot copy from there".into())),
     }
 }

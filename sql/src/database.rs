@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use afterimage_model::Schema;
 use serde::{Deserialize, Serialize};
 
 use crate::options::Setting;
@@ -27,10 +28,13 @@ pub(crate) fn mysql_table(option: &Setting, settings: &Settings) -> Result<Origi
 }
 
 /// Where a topic's table is to be copied from.
-pub(crate) fn snapshot_from(option: &Setting, spec: &SourceSpec) -> Result<Origin, SqlError> {
+pub(crate) fn snapshot_from(option: &Setting, spec: &SourceSpec, schema: &Schema) -> Result<Origin, SqlError> {
     match spec.origin {
         Origin::Kafka { start: Start::Earliest, .. } if spec.format.is_debezium() => {
-            mysql_table(option, &spec.settings)
+            match crate::mongodb::snapshot_from(option, schema, &spec.settings)? {
+                Some(collection) => Ok(Origin::Mongo(collection)),
+                None => mysql_table(option, &spec.settings),
+            }
         }
         Origin::Kafka { start: Start::Earliest, .. } => Err(option.error("it is for topics of Debezium's events")),
         Origin::Kafka { .. } => Err(option.error("the copy decides where the topic is read from; remove START")),

@@ -49,6 +49,22 @@ pub(crate) fn parse(option: &Setting, options: &mut Options, settings: &Settings
     Ok(MongoCollection { database, name, snapshot })
 }
 
+/// The collection that `SNAPSHOT_FROM` names, unless it means a table of MySQL.
+pub(crate) fn snapshot_from(
+    option: &Setting,
+    schema: &Schema,
+    settings: &Settings,
+) -> Result<Option<MongoCollection>, SqlError> {
+    let key = check_key(schema);
+    if settings.get("mongodb.url").is_none() || (key.is_err() && settings.get("mysql.url").is_some()) {
+        return Ok(None);
+    }
+    key?;
+    let (database, name) = namespace(option, settings)?;
+    let snapshot = MongoSnapshot { threads: DEFAULT_THREADS, rate: None, turn: DEFAULT_TURN };
+    Ok(Some(MongoCollection { database, name, snapshot }))
+}
+
 /// A delete names its document by nothing else.
 pub(crate) fn check_key(schema: &Schema) -> Result<(), SqlError> {
     match schema.key[..] {

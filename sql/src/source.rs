@@ -138,7 +138,8 @@ pub(crate) fn declare(
     if let Origin::Mongo(_) = spec.origin {
         mongodb::check_key(&schema)?;
     }
-    spec.snapshot_from = snapshot_from.map(|option| database::snapshot_from(&option, &spec)).transpose()?.map(Box::new);
+    spec.snapshot_from =
+        snapshot_from.map(|option| database::snapshot_from(&option, &spec, &schema)).transpose()?.map(Box::new);
     let column = |option: &Setting, name: &str| {
         find_column(&schema, name.trim().trim_matches(['`', '"'])).map_err(|error| error.at(option.at))
     };

@@ -23,6 +23,8 @@ pub(super) enum Fault {
     Passing(String),
     /// The server can no longer read at that cluster time.
     SnapshotLost(String),
+    /// The stream cannot go on from its place.
+    Gap(String),
     Lasting(IngestError),
 }
 
@@ -31,8 +33,8 @@ impl Fault {
         Fault::Lasting(IngestError::Setup(message.into()))
     }
 
-    pub fn gap(cause: impl std::fmt::Display) -> Self {
-        Fault::Lasting(IngestError::Gap(format!("{cause}; `afterimage resnapshot` copies the collection again")))
+    pub fn gap(cause: &str) -> Self {
+        Fault::Gap(cause.to_owned())
     }
 
     pub fn foreign() -> Self {
@@ -44,6 +46,9 @@ impl Fault {
         match self {
             Fault::Passing(reason) | Fault::SnapshotLost(reason) => {
                 IngestError::Setup(format!("could not reach MongoDB: {reason}; check 'mongodb.url'"))
+            }
+            Fault::Gap(cause) => {
+                IngestError::Gap(format!("{cause}; `afterimage resnapshot` copies the collection again"))
             }
             Fault::Lasting(error) => error,
         }

@@ -27,6 +27,8 @@ pub(super) enum Delivery {
     CopyEnds,
     /// The collection was dropped or renamed.
     Emptied(Micros, Position),
+    /// The stream has gone on from the present, for this reason.
+    Gap(String),
     /// These documents have been read again, if they still exist.
     Repaired(Vec<Bytes>),
     Finished,
@@ -81,16 +83,22 @@ impl Fetcher {
                 Err(fault) => self.bear(fault).await?,
             }
         };
-        while let Err(fault) = self.follow(&server).await {
-            self.bear(fault).await?;
+        loop {
+            match self.follow(&server).await {
+                Ok(()) => return Ok(()),
+                Err(Fault::Gap(cause)) if self.progress.copy == Some(Copy::Asked) => {
+                    (self.progress.place, self.progress.copy) = (None, None);
+                    self.send(Delivery::Gap(cause)).await;
+                }
+                Err(fault) => self.bear(fault).await?,
+            }
         }
-        Ok(())
     }
 
     async fn bear(&mut self, fault: Fault) -> Result<(), IngestError> {
         match fault {
             Fault::Passing(reason) | Fault::SnapshotLost(reason) => self.warn(&reason),
-            Fault::Lasting(error) => return Err(error),
+            lasting => return Err(lasting.into_error()),
         }
         tokio::time::sleep(RETRY_INTERVAL).await;
         Ok(())
@@ -117,6 +125,9 @@ impl Fetcher {
                 return Err(Fault::foreign());
             }
             self.progress.identity = identity;
+            if self.progress.copy.take_if(|copy| *copy == Copy::Asked).is_some() {
+                self.progress.copy_again();
+            }
             if !self.repairs.is_empty() && self.progress.place == Some(Place::Through(now)) {
                 self.repair(server, now).await?;
             }

@@ -26,7 +26,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use afterimage_model::{BoxError, Outcome, Probe, Record, Relation, SnapshotState, Target};
+use afterimage_model::{BoxError, Outcome, Position, Probe, Record, Relation, SnapshotState, Target};
 use afterimage_sql::{MongoCollection, Settings, SourceSpec};
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -39,11 +39,12 @@ use self::document::DocumentReader;
 use self::fetch::{Delivery, Fetched, Fetcher};
 pub(crate) use self::infer::infer;
 use self::moves::Moves;
-use self::progress::{Copy, Progress};
+use self::progress::{Copy, Place, Progress};
 use self::repairs::Repairs;
 use crate::patch::NOT_HELD;
+use crate::snapshot_from::Includes;
 use crate::source::resume;
-use crate::{Flow, IngestError, Mode, Source};
+use crate::{Flow, IngestError, Mode, Source, resnapshot};
 
 const QUEUED_REPLIES: usize = 4;
 /// A repair starts the stream anew, so several documents wait for one.
@@ -72,6 +73,17 @@ struct Running {
     is_repairing: bool,
 }
 
+/// Tells which of Debezium's changes a table with this progress already has.
+pub(crate) fn includes(stored: Option<&Value>) -> Result<Includes, IngestError> {
+    let Progress { place, time: latest, .. } = resume(stored, "mongodb")?;
+    let through = place.as_ref().and_then(Place::time).unwrap_or_default();
+    // Debezium mixes the two clocks in a position, so both must agree.
+    Ok(Box::new(move |position, time| match position {
+        Some(Position::Oplog { millis, ordinal }) => time <= latest && through.covers(millis, ordinal),
+        _ => time <= latest,
+    }))
+}
+
 impl MongoSource {
     pub fn open(
         relation: &Relation,
@@ -86,6 +98,9 @@ impl MongoSource {
         let mut progress: Progress = resume(stored, "mongodb")?;
         if progress.namespace != namespace {
             progress = Progress { namespace, columns, time: progress.time, ..Progress::default() };
+        }
+        if resnapshot::is_asked(stored) {
+            progress.copy = Some(Copy::Asked);
         }
         // Updates would never fill a new column in.
         if std::mem::replace(&mut progress.columns, columns) != columns {
@@ -140,6 +155,9 @@ impl MongoSource {
                 Delivery::CopyBegins => table.begin_snapshot(progress.time),
                 Delivery::CopyEnds => table.end_snapshot(if self.snapshot_deletes { 1.0 } else { 0.0 }),
                 Delivery::Emptied(time, position) => table.truncate(time, Some(position)),
+                Delivery::Gap(cause) => {
+                    table.reject(resnapshot::note(progress.namespace.clone(), resnapshot::healed(&cause)));
+                }
                 Delivery::Repaired(ids) => {
                     ids.iter().for_each(|id| _ = self.repairs.due.remove(id));
                     running.is_repairing = false;

@@ -35,6 +35,8 @@ pub(super) enum Place {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Copy {
+    /// By `resnapshot`: wanted once the stream has reached the present, or has been given up at a gap.
+    Asked,
     Wanted,
     /// The parts that are left, and about how many documents they hold.
     Running {
@@ -60,7 +62,9 @@ pub(super) struct ClusterTime(u32, u32);
 impl Progress {
     /// Has the collection copied again, from the start. The copy must be later than the rows that it may delete.
     pub fn copy_again(&mut self) {
-        (self.copy, self.time) = (Some(Copy::Wanted), self.time + 1);
+        if self.copy != Some(Copy::Asked) {
+            (self.copy, self.time) = (Some(Copy::Wanted), self.time + 1);
+        }
     }
 }
 
@@ -100,6 +104,11 @@ impl ClusterTime {
 
     pub fn timestamp(self) -> Timestamp {
         Timestamp { time: self.0, increment: self.1 }
+    }
+
+    /// Whether a Debezium event's position is no later, where its time may be the wall clock's.
+    pub fn covers(self, millis: i64, ordinal: u32) -> bool {
+        (millis.div_euclid(1_000), ordinal) <= (self.0.into(), self.1)
     }
 
     pub fn position(self) -> Position {

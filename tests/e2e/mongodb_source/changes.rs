@@ -5,7 +5,8 @@ use mongodb::bson::{Bson, DateTime, bson, doc};
 use serde_json::json;
 
 use super::{Mongo, quiet_instant, serve};
-use crate::harness::wait_for;
+use crate::harness::{Scratch, wait_for};
+use crate::topic::{Message, Topic};
 
 const PRICED: &str = "(_id INT PRIMARY KEY, price INT)";
 const PRESENT: &str = "SELECT * FROM items ORDER BY _id";
@@ -270,4 +271,40 @@ fn columns_are_inferred_from_a_sample_once() {
     mongo.insert([doc! {"_id": "next", "price": 2, "other": 1}]);
     scratch.run_once(0);
     assert_eq!(scratch.rows(PRESENT), json!([["next", 2, null, null, null]]));
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn snapshot_from_copies_the_collection_and_then_takes_only_later_messages() {
+    let (mongo, topic) = (Mongo::shared(), Topic::new(1));
+    mongo.insert([doc! {"_id": 1, "price": 1}, doc! {"_id": 2, "price": 2}]);
+    let mut events = mongo.wait(mongo.collection("items").watch()).unwrap();
+    // What Debezium sends for the update, with the event's own times.
+    let mut set_price = |price: i32| {
+        mongo.update(1, doc! {"$set": {"price": price}});
+        let event = wait_for(|| mongo.wait(events.next_if_any())?.ok_or("no event".into()));
+        let (time, wall) = (event.cluster_time.unwrap(), event.wall_time.unwrap().timestamp_millis());
+        let source = json!({"connector": "mongodb", "ts_ms": i64::from(time.time) * 1_000, "ord": time.increment, "wallTime": wall});
+        let description = json!({"updatedFields": json!({"price": price}).to_string()});
+        let value = json!({"op": "u", "updateDescription": description, "source": source}).to_string();
+        topic.send([Message { key: Some(r#"{"id":"1"}"#.into()), value: Some(value), ..Message::default() }]);
+    };
+    set_price(10);
+    set_price(11);
+    let scratch = Scratch::new(&format!(
+        "SET 'mongodb.url' = '{}'; SET 'kafka.bootstrap.servers' = '{}';
+         CREATE TABLE items {PRICED} WITH (KAFKA_TOPIC = '{}', VALUE_FORMAT = 'DEBEZIUM_JSON', SNAPSHOT_FROM = '{}');",
+        mongo.url,
+        topic.broker,
+        topic.name,
+        mongo.namespace("items"),
+    ));
+    scratch.run_once(0);
+    set_price(12);
+    scratch.run_once(0);
+    let versions = scratch.rows("SELECT _id, price FROM versions('items') ORDER BY _id, _valid_from");
+    assert_eq!(versions, json!([[1, 11], [1, 12], [2, 2]]));
+    // The driver closes a cursor on its runtime.
+    let _runtime = mongo.runtime.enter();
+    drop(events);
 }

@@ -3,10 +3,12 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use mongodb::bson::{Document, doc};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{Mongo, quiet_instant};
 use crate::harness::{Scratch, wait_for};
+use crate::mysql::Db;
 
 pub const PRODUCTS: i64 = 1_000;
 pub const REGIONS: i64 = 4;
@@ -18,6 +20,8 @@ const HOT_PRODUCTS: i64 = 20;
 
 pub struct Shop {
     pub mongo: Mongo,
+    /// Holds the sellers, where MongoDB does not.
+    mysql: Option<Mutex<Db>>,
     last_id: AtomicI64,
     /// Each quiet instant, as a clause, with the rows that the join had.
     pub instants: Vec<(String, Vec<Value>)>,
@@ -29,6 +33,13 @@ fn product(id: i64, random: &mut fastrand::Rng) -> Document {
     doc! {"_id": id, "region": region, "seller_id": seller, "price": price, "tags": [1, 2], "details": {"stock": 0}}
 }
 
+fn seller_write(random: &mut fastrand::Rng) -> String {
+    match (random.i64(0..=SELLERS), random.u16(..)) {
+        (id, name) if name % 4 == 0 => format!("DELETE FROM sellers WHERE _id = {id}"),
+        (id, name) => format!("REPLACE INTO sellers VALUES ({id}, 'name {name}')"),
+    }
+}
+
 impl Shop {
     pub fn open(mongo: Mongo) -> Self {
         let mut random = fastrand::Rng::new();
@@ -36,18 +47,29 @@ impl Shop {
         mongo.insert((0..PRODUCTS).map(|id| product(id, &mut random)));
         let sellers = (0..SELLERS).map(|id| doc! {"_id": id, "name": "first"});
         mongo.wait(mongo.collection("sellers").insert_many(sellers)).unwrap();
-        Self { mongo, last_id: PRODUCTS.into(), instants: Vec::new(), random }
+        Self { mongo, mysql: None, last_id: PRODUCTS.into(), instants: Vec::new(), random }
+    }
+
+    pub fn with_sellers_in_mysql(self) -> Self {
+        let mut db = Db::new();
+        db.run("CREATE TABLE sellers (_id BIGINT PRIMARY KEY, name TEXT)");
+        (0..SELLERS).for_each(|id| db.run(&format!("INSERT INTO sellers VALUES ({id}, 'first')")));
+        Self { mysql: Some(Mutex::new(db)), ..self }
     }
 
     pub fn pipeline(&self, options: &str) -> String {
         let columns = "(_id BIGINT PRIMARY KEY, region INT, seller_id BIGINT, price INT, tags ARRAY<INT>, \
                        details STRUCT<stock INT>)";
+        let declared = "CREATE TABLE sellers (_id BIGINT PRIMARY KEY, name STRING)";
+        let sellers = match &self.mysql {
+            Some(db) => db.lock().pipeline(&format!("{declared} WITH (MYSQL_TABLE = '@.sellers');")),
+            None => format!("{declared} WITH (MONGODB_COLLECTION = '{}');", self.mongo.namespace("sellers")),
+        };
         format!(
-            "{} CREATE TABLE sellers (_id BIGINT PRIMARY KEY, name STRING) WITH (MONGODB_COLLECTION = '{}');
+            "{} {sellers}
              CREATE TABLE catalog AS SELECT i._id, i.region, i.price, i.tags, i.details->stock AS stock, s.name
              FROM items i LEFT JOIN sellers s ON i.seller_id = s._id;",
             self.mongo.pipeline(columns, options),
-            self.mongo.namespace("sellers"),
         )
     }
 
@@ -59,6 +81,10 @@ impl Shop {
                 let mut random = fastrand::Rng::with_seed(seed + writer);
                 // A write may fail, in a conflict or an election. The database says what came of it.
                 scope.spawn(move || (0..WRITES_PER_BURST).for_each(|_| _ = shop.mongo.wait(shop.write(&mut random))));
+            }
+            if let Some(db) = &shop.mysql {
+                let mut random = fastrand::Rng::with_seed(seed + WRITERS);
+                scope.spawn(move || (0..WRITES_PER_BURST / 3).for_each(|_| db.lock().run(&seller_write(&mut random))));
             }
             meanwhile(&shop.mongo);
         });
@@ -104,7 +130,13 @@ impl Shop {
     fn join(&self) -> Result<Vec<Value>, String> {
         let plain =
             |name| -> Result<Vec<Value>, String> { Ok(self.mongo.all(name)?.iter().map(|row| json!(row)).collect()) };
-        let sellers = plain("sellers")?;
+        let sellers = match &self.mysql {
+            Some(db) => {
+                let rows = db.lock().texts("SELECT JSON_OBJECT('_id', _id, 'name', name) FROM sellers");
+                rows.iter().map(|row| serde_json::from_str(row).unwrap()).collect()
+            }
+            None => plain("sellers")?,
+        };
         let joined = plain("items")?.into_iter().map(|item| {
             let name = sellers.iter().find(|seller| seller["_id"] == item["seller_id"]).map(|seller| &seller["name"]);
             json!([item["_id"], item["region"], item["price"], item["tags"], item["details"]["stock"], name])

@@ -41,8 +41,8 @@ fn tail_with_kills(shop: &mut Shop, scratch: &Scratch, mut service: Service) {
 
 #[test]
 #[ignore = "needs tests/servers"]
-fn a_copy_in_one_turn_is_whole_from_its_first_instant() {
-    let mut shop = Shop::open(Mongo::shared());
+fn the_join_with_mysql_is_whole_from_the_first_instant_of_a_copy_in_one_turn() {
+    let mut shop = Shop::open(Mongo::shared()).with_sellers_in_mysql();
     let (scratch, service) = copy_with_kills(&mut shop, ", SNAPSHOT_TURN = '4 minutes'");
     tail_with_kills(&mut shop, &scratch, service);
     shop.assert_past(&scratch, 0);
@@ -100,7 +100,9 @@ fn a_sharded_collection_is_followed_through_migrations_and_new_shard_keys() {
 
     // In both directions, so that either shard's event can come first.
     let collection = shop.mongo.collection("items");
-    for document in shop.mongo.all("items").unwrap().into_iter().take(40) {
+    let documents = shop.mongo.all("items").unwrap().into_iter();
+    // A document cannot move onto its own orphan.
+    for document in documents.filter(|document| document.get_i64("region").unwrap() % 2 == 0).take(40) {
         let (id, region) = (document.get_i64("_id").unwrap(), document.get_i64("region").unwrap());
         let moved = doc! {"$set": {"region": (region + 2) % REGIONS}};
         shop.mongo.wait(collection.update_one(doc! {"_id": id, "region": region}, moved)).unwrap();
