@@ -80,7 +80,8 @@ impl Fetcher {
         let documents = server.count().await?;
         let wanted = u64::from(self.collection.snapshot.threads).min(documents / u64::from(SAMPLES_PER_PART)) as u32;
         let sample = if wanted > 1 { server.sample_ids(wanted * SAMPLES_PER_PART).await? } else { Vec::new() };
-        let cuts: Vec<_> = sample.into_iter().step_by(SAMPLES_PER_PART as usize).skip(1).map(Some).collect();
+        let cuts = sample.into_iter().step_by(SAMPLES_PER_PART as usize).skip(1).filter(|cut| *cut != Bytes::max_key());
+        let cuts: Vec<_> = cuts.chain([Bytes::max_key()]).map(Some).collect();
         let (starts, ends) = ([None].into_iter().chain(cuts.clone()), cuts.into_iter().chain([None]));
         Ok(Copy::Running { parts: starts.zip(ends).map(|(from, until)| Part { from, until }).collect(), documents })
     }

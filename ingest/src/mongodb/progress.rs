@@ -69,6 +69,11 @@ impl Progress {
 }
 
 impl Bytes {
+    /// `{_id: MaxKey}`. A range of the index that has a start ends before it, so it is a part of its own.
+    pub fn max_key() -> Self {
+        Self(mongodb::bson::rawdoc! { "_id": mongodb::bson::RawBson::MaxKey }.into_bytes())
+    }
+
     /// The document `{_id: value}`.
     pub fn id_of(document: Value<'_>) -> Option<Self> {
         let id = document.get("_id")?;

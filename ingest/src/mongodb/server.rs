@@ -131,6 +131,10 @@ impl Server {
             "batchSize": i64::from(batch),
             "readConcern": { "level": "snapshot", "atClusterTime": time.timestamp() },
         };
+        if part.from == Some(Bytes::max_key()) {
+            command.append(mongodb::bson::cstr!("filter"), stored(&Bytes::max_key())?);
+            return self.cursor(command, batch, None).await;
+        }
         for (name, bound) in [(mongodb::bson::cstr!("min"), &part.from), (mongodb::bson::cstr!("max"), &part.until)] {
             if let Some(bound) = bound {
                 command.append(name, stored(bound)?);

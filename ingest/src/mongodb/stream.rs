@@ -240,3 +240,31 @@ impl Unsent {
         self.time = self.time.max(time);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use mongodb::bson::{DateTime, Timestamp, rawdoc};
+
+    use super::*;
+
+    #[test]
+    fn a_split_event_comes_whole_with_its_last_token() {
+        let (key, document) = (rawdoc! {"_id": 1}, rawdoc! {"_id": 1, "price": 2});
+        let first = rawdoc! {
+            "_id": {"_data": "first"},
+            "splitEvent": {"fragment": 1, "of": 2},
+            "operationType": "insert",
+            "clusterTime": Timestamp { time: 1, increment: 1 },
+            "wallTime": DateTime::from_millis(7),
+            "documentKey": key.clone(),
+        };
+        let second = rawdoc! {"_id": {"_data": "last"}, "splitEvent": {"fragment": 2, "of": 2}, "fullDocument": document.clone()};
+        let (mut earlier, mut joined) = (Vec::new(), Vec::new());
+        assert_eq!(join(Value::document(first.as_bytes()), &mut earlier, &mut joined), None);
+        let whole = join(Value::document(second.as_bytes()), &mut earlier, &mut joined).unwrap();
+        let event = Event::parse(whole).ok().unwrap();
+        assert_eq!((event.key.bytes, event.body.bytes, event.time), (key.as_bytes(), document.as_bytes(), 7_000));
+        assert_eq!(event.token.get("_data").and_then(Value::string), Some("last"));
+        assert!(earlier.is_empty());
+    }
+}

@@ -112,28 +112,17 @@ fn a_copy_in_parts_and_turns_passes_from_one_type_of_id_to_the_next() {
 
 #[test]
 #[ignore = "needs tests/servers"]
-fn an_event_that_the_server_splits_is_put_together() {
+fn the_largest_document_is_read_and_an_event_that_cannot_be_sent_is_a_gap() {
     let mongo = Mongo::shared();
     mongo.command(doc! {"create": "items"});
     let scratch = mongo.scratch("(_id STRING PRIMARY KEY, price INT)", "");
     scratch.run_once(0);
-    let splits = || {
-        let status = mongo.admin(doc! {"serverStatus": 1}).unwrap();
-        status
-            .get_document("metrics")
-            .unwrap()
-            .get_document("changeStreams")
-            .unwrap()
-            .get_i64("largeEventsSplit")
-            .unwrap()
-    };
-    // The event has the document, its id again, and a token that spells the id in hex.
-    let (before, id) = (splits(), "k".repeat(4_000));
-    mongo.insert([doc! {"_id": &id, "filler": "x".repeat((16 << 20) - 22_500), "price": 1}]);
-    mongo.insert([doc! {"_id": "next", "price": 2}]);
+    mongo.insert([doc! {"_id": "large", "filler": "x".repeat((16 << 20) - 64), "price": 1}]);
     scratch.run_once(0);
-    assert!(splits() > before);
-    assert_eq!(scratch.rows(PRESENT), json!([[id, 1], ["next", 2]]));
+    assert_eq!(scratch.rows(PRESENT), json!([["large", 1]]));
+    // Each part of a split event has a token that spells the id in hex.
+    mongo.insert([doc! {"_id": "k".repeat(4_000), "filler": "x".repeat((16 << 20) - 5_000), "price": 2}]);
+    assert!(scratch.run_once(1).contains("too large for the server to send"));
 }
 
 #[test]
