@@ -112,7 +112,7 @@ impl Delivery<'_> {
 
     fn send_keys(&self, keys: &[Key], commits: &RangeInclusive<u64>) -> Result<()> {
         let (mut items, mut bytes, rows) = (Vec::new(), 0, self.batch_rows());
-        self.feed.read(keys, commits, &mut |item| {
+        let nameless = self.feed.read(keys, commits, &mut |item| {
             bytes += item.row.bytes().len();
             items.push(item);
             if items.len() >= rows || bytes >= BATCH_BYTES {
@@ -122,7 +122,8 @@ impl Delivery<'_> {
             }
             Ok(())
         })?;
-        self.send(&items)
+        self.send(&items)?;
+        if nameless.is_empty() { Ok(()) } else { self.target.forget(&nameless) }
     }
 
     /// Returns once the target has taken each item, or it has been set aside.

@@ -23,8 +23,9 @@ impl Feed<'_> {
     /// What brings the target up to date with the changes that `commits` made to `keys`, which are in order.
     ///
     /// A table's rows are sent as they are now, so one that a later commit has changed never steps back.
-    pub fn read(&self, keys: &[Key], commits: &RangeInclusive<u64>, each: Each) -> Result<()> {
-        let is_fill = *commits.start() <= 1;
+    /// Returns the deleted rows that the store can no longer name in the target.
+    pub fn read(&self, keys: &[Key], commits: &RangeInclusive<u64>, each: Each) -> Result<Vec<Row>> {
+        let (is_fill, mut nameless) = (*commits.start() <= 1, Vec::new());
         let pick = match self.shape.form {
             Form::Versions | Form::Cells => Pick::MadeBy(commits.clone()),
             Form::Net if !is_fill => Pick::MadeBy(*commits.start()..=u64::MAX),
@@ -36,6 +37,8 @@ impl Feed<'_> {
                 // A row that has changed again is sent with that later commit.
                 Form::Present => revisions.retain(|revision| revision.commit <= *commits.end()),
                 Form::Net => {
+                    let bare = revisions.extract_if(.., |revision| revision.is_bare && !self.shape.is_named_by_key());
+                    nameless.extend(bare.filter(|_| !is_fill).map(|revision| revision.row));
                     self.net(&revisions)?.into_iter().try_for_each(&mut *each)?;
                     continue;
                 }
@@ -45,7 +48,7 @@ impl Feed<'_> {
                 if self.shape.form == Form::Cells { self.cells(&revision, each) } else { each(self.whole(revision)) }?;
             }
         }
-        Ok(())
+        Ok(nameless)
     }
 
     /// The present state of the keys in `ranges`, deletes too.

@@ -44,6 +44,12 @@ impl ObjectWriter {
             write_value(out, cell, ty, self.spelling);
         });
     }
+
+    pub fn to_value(&self, row: &Row) -> Value {
+        let mut out = Vec::new();
+        self.write(&mut out, row);
+        serde_json::from_slice(&out).unwrap_or_default()
+    }
 }
 
 pub(crate) fn write_value(out: &mut Vec<u8>, cell: Cell<'_>, ty: &Type, spelling: Spelling) {
@@ -88,6 +94,10 @@ pub(crate) fn digest(value: &Value) -> u64 {
         Value::Number(number) if number.is_f64() => xxh3_64(number.as_f64().unwrap_or(0.0).to_string().as_bytes()),
         other => xxh3_64(other.to_string().as_bytes()),
     }
+}
+
+pub(crate) fn has_members(object: &Value, wanted: &Value) -> bool {
+    wanted.as_object().is_some_and(|wanted| wanted.iter().all(|(name, value)| digest(&object[name]) == digest(value)))
 }
 
 pub(crate) fn digest_of_text(json: &[u8]) -> u64 {

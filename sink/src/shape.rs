@@ -95,6 +95,22 @@ impl Shape {
         !self.relation.schema.key.iter().all(|column| self.sent.key.contains(column))
     }
 
+    /// Whether a table's key is enough to name its row in the target.
+    pub fn is_named_by_key(&self) -> bool {
+        !self.is_append_only() && self.sent.key.iter().all(|column| self.relation.schema.key.contains(column))
+    }
+
+    /// Where the table's own key columns stand among those sent.
+    pub fn own_key(&self) -> Vec<usize> {
+        let key = &self.relation.schema.key;
+        if self.form == Form::Cells { (0..key.len()).collect() } else { key.clone() }
+    }
+
+    /// A row under [`Shape::sent`] that has only the table's own key.
+    pub fn row_of_key(&self, key: &[u8]) -> Row {
+        key::to_row(key, &Schema { columns: self.sent.columns.clone(), key: self.own_key() })
+    }
+
     pub fn target_key(&self, row: &Row) -> Key {
         key::of_row(row, &self.sent)
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use afterimage_model::Micros;
+use afterimage_model::{Micros, Row};
 use afterimage_sql::{Destination, SinkSpec};
 
 use crate::error::Result;
@@ -46,6 +46,10 @@ pub(crate) trait Target: Send + Sync {
 
     /// Removes rows that the table does not have.
     fn remove(&self, ids: &[Id], as_of: Micros) -> Result<()>;
+
+    /// Searches out and removes all that was written for some of the table's keys, where the store can no longer
+    /// tell under which ids. The rows come from [`Shape::row_of_key`].
+    fn forget(&self, rows: &[Row]) -> Result<()>;
 }
 
 #[derive(Clone, Copy)]

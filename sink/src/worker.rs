@@ -153,6 +153,7 @@ impl Worker {
         self.send_new(&turn).and_then(|()| self.send_owed(&turn)).inspect_err(|_| {
             self.doubt_through = turn.snapshot.number();
         })?;
+        self.follow_erasures(&turn)?;
         if self.state.error.take().is_some() {
             tracing::info!("the sink {} is sending again", self.plan.spec.name);
         }
@@ -286,6 +287,27 @@ impl Worker {
         }
         self.count();
         outcome
+    }
+
+    /// It waits until nothing is owed, so that no change to an erased key is sent afterwards.
+    fn follow_erasures(&mut self, turn: &Turn) -> Result<()> {
+        let (cursor, shape) = (&mut self.state.cursor, &turn.link.shape);
+        if cursor.erased_in == turn.snapshot.erased_in() || !cursor.owed.is_empty() {
+            return Ok(());
+        }
+        let prefixes = turn.snapshot.erased_since(cursor.erased_in, cursor.relation)?;
+        // A batch that was under way during the erasure may have been refused after it.
+        let is_erased = |key: &[u8]| prefixes.iter().any(|prefix| key.starts_with(prefix));
+        self.store
+            .drop_refusals(|it| it.sink == self.state.name && it.relation == cursor.relation && is_erased(&it.key))?;
+        if shape.form == Form::Cells {
+            for keys in &turn.table.keys_changed(0..=u64::MAX, KeyRange::with_prefixes(prefixes)).chunks(LEAST_CHUNK) {
+                let rows: Vec<_> = keys.map_ok(|(key, _)| shape.row_of_key(&key)).try_collect()?;
+                turn.link.target.forget(&rows)?;
+            }
+        }
+        cursor.erased_in = turn.snapshot.erased_in();
+        Ok(())
     }
 
     /// The next turn meets any error again, and reports it.

@@ -15,8 +15,10 @@ use crate::{Meta, Result};
 pub struct Revision {
     pub key: Key,
     pub op: Op,
-    /// The row after it. For a delete it is the row before, or only its key once retention has taken that.
+    /// The row after it; for a delete, the one before it.
     pub row: Row,
+    /// A delete whose row retention or an erasure has taken, so that `row` has only its key.
+    pub is_bare: bool,
     /// The row that it replaces or deletes. [`Pick::Last`] leaves it out.
     pub before: Option<Row>,
     pub commit: u64,
@@ -109,8 +111,10 @@ impl Table {
         let revisions = picked.map(|(index, &(at, _, is_first))| {
             let (key, op) = (Key::from_slice(keys.value(index)), ops[at]);
             let has_before = matches!(pick, Pick::MadeBy(_)) && !is_first && op != Op::Insert;
+            let is_bare = is_first && op == Op::Delete;
             Revision {
-                row: if is_first && op == Op::Delete { key::to_row(&key, self.schema()) } else { rows[index].clone() },
+                is_bare,
+                row: if is_bare { key::to_row(&key, self.schema()) } else { rows[index].clone() },
                 before: has_before.then(|| rows[index - 1].clone()),
                 commit: commits[at],
                 seq: seqs.value(index),

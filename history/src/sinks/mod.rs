@@ -4,6 +4,7 @@
 //! of its own under `sinks/`, whose files are created once, like manifests. Whoever adds the next one owns the sink.
 
 mod cursor;
+mod erasures;
 mod refusals;
 mod status;
 
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 
 use afterimage_model::Micros;
 use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::cursor::{Cursor, Span};
@@ -92,10 +94,12 @@ impl Store {
     }
 
     fn sink_entry(&self, id: &str, number: u64) -> Result<Option<Entry>> {
-        let path = path(id, number);
-        self.read(&path)?
-            .map(|bytes| serde_json::from_slice(&bytes).map_err(|error| self.damaged(&path, error)))
-            .transpose()
+        self.read_json(&path(id, number))
+    }
+
+    fn read_json<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        let parse = |bytes: Bytes| serde_json::from_slice(&bytes).map_err(|error| self.damaged(path, error));
+        self.read(path)?.map(parse).transpose()
     }
 }
 

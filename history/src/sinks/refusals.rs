@@ -47,15 +47,25 @@ impl Store {
         }))
     }
 
+    /// Removes from the files those that hold erased values.
+    pub fn drop_refusals(&self, is_erased: impl Fn(&Refusal) -> bool) -> Result<()> {
+        for file in self.refusal_files()? {
+            let (path, mut refusals) = file?;
+            if refusals.extract_if(.., |refusal| is_erased(refusal)).count() > 0 {
+                self.add_refusals(&refusals)?;
+                self.remove(&path)?;
+            }
+        }
+        Ok(())
+    }
+
     fn refusal_files(&self) -> Result<impl Iterator<Item = Result<(String, Vec<Refusal>)>>> {
         let mut names = self.list(REFUSED)?;
         names.retain(|name| name.ends_with(".json"));
         names.sort_unstable();
         Ok(names.into_iter().map(|name| {
             let path = format!("{REFUSED}/{name}");
-            let parse =
-                |bytes: bytes::Bytes| serde_json::from_slice(&bytes).map_err(|error| self.damaged(&path, error));
-            let refusals = self.read(&path)?.map(parse).transpose()?.unwrap_or_default();
+            let refusals = self.read_json(&path)?.unwrap_or_default();
             Ok((path, refusals))
         }))
     }

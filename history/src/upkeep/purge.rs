@@ -30,6 +30,9 @@ pub fn purge(head: &Head, purges: &[Purge]) -> Result<()> {
         }
         merge.run(head, &AtomicBool::new(false))?;
     }
+    if keeps_deletes {
+        head.store.tell_sinks(head.snapshot().number(), purges)?;
+    }
     let last = head.advance(|manifest| {
         manifest.erased_in = manifest.number;
         Ok(())

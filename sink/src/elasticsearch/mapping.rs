@@ -88,7 +88,8 @@ impl Index {
 
     fn properties(&self) -> Map<String, Value> {
         let sent = &self.shape.sent;
-        let is_exact = |at: usize| sent.key.contains(&at) || self.shape.form == Form::Cells;
+        let is_exact =
+            |at: usize| sent.key.contains(&at) || self.shape.own_key().contains(&at) || self.shape.form == Form::Cells;
         let columns = sent.columns.iter().zip(&self.fields).enumerate();
         let fields =
             columns.filter_map(|(at, (column, field))| Some((field.clone()?, mapping(&column.ty, is_exact(at)))));

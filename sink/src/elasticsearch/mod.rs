@@ -3,11 +3,12 @@
 mod bulk;
 mod http;
 mod mapping;
+mod search;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use afterimage_model::{Micros, Op, time};
+use afterimage_model::{Micros, Op, Row, time};
 use afterimage_sql::SinkSpec;
 use itertools::Itertools;
 use reqwest::{Method, StatusCode};
@@ -35,8 +36,6 @@ const RESERVED: [&str; 12] = [
     "_tier",
     "_doc_count",
 ];
-const PAGE: usize = 1000;
-const SCROLL: &str = "2m";
 
 pub(crate) struct Index {
     http: Http,
@@ -77,27 +76,6 @@ impl Index {
             out.extend(format!(r#","@timestamp":"{}"}}"#, time::format(item.origin.time)).bytes());
         }
         out
-    }
-
-    /// An id is unique only within one backing index, so after a rollover `create` would take a document twice.
-    fn already_held(&self, writes: &[Write]) -> Result<HashSet<String>> {
-        let mut held = HashSet::new();
-        self.refresh()?;
-        for writes in writes.chunks(PAGE) {
-            let ids = writes.iter().map(|write| &write.id).collect_vec();
-            let search = json!({"size": 2 * PAGE, "_source": false, "query": {"ids": {"values": ids}}});
-            let reply = self.http.call(Method::POST, &[&self.name, "_search"], "", Some(&search))?;
-            // A login that may only write cannot be spared the repeat.
-            if reply.status != StatusCode::FORBIDDEN {
-                held.extend(hits(&reply.json()?).filter_map(|hit| Some(hit["_id"].as_str()?.to_owned())));
-            }
-        }
-        Ok(held)
-    }
-
-    fn refresh(&self) -> Result<()> {
-        let reply = self.http.call(Method::POST, &[&self.name, "_refresh"], "", None)?;
-        if reply.status == StatusCode::FORBIDDEN { Ok(()) } else { reply.json::<Value>().map(drop) }
     }
 }
 
@@ -153,23 +131,11 @@ impl Target for Index {
     }
 
     fn list(&self, each: Listing<'_>) -> Result<()> {
-        self.refresh()?;
-        let (first, query) = (json!({"size": PAGE, "sort": ["_doc"]}), format!("scroll={SCROLL}"));
-        let mut page: Value = self.http.call(Method::POST, &[&self.name, "_search"], &query, Some(&first))?.json()?;
-        loop {
-            if page["timed_out"] == true || page["_shards"]["successful"] != page["_shards"]["total"] {
-                return Err(SinkError::Unreachable("Elasticsearch could not search every shard".to_owned()));
-            }
-            if hits(&page).next().is_none() {
-                let done = json!({"scroll_id": page["_scroll_id"]});
-                return self.http.call(Method::DELETE, &["_search", "scroll"], "", Some(&done)).map(drop);
-            }
-            for hit in hits(&page) {
-                each(hit["_id"].as_str().unwrap_or_default().into(), Some(json::digest(&hit["_source"])));
-            }
-            let next = json!({"scroll": SCROLL, "scroll_id": page["_scroll_id"]});
-            page = self.http.call(Method::POST, &["_search", "scroll"], "", Some(&next))?.json()?;
-        }
+        self.scroll(json!({"query": {"match_all": {}}}), &mut |id, source| each(id.into(), Some(json::digest(source))))
+    }
+
+    fn forget(&self, rows: &[Row]) -> Result<()> {
+        self.delete_by_key(rows)
     }
 
     fn remove(&self, ids: &[Id], as_of: Micros) -> Result<()> {
@@ -183,8 +149,4 @@ impl Target for Index {
             Verdict::Later(reason) | Verdict::Refused(reason) => Err(SinkError::Unreachable(reason)),
         })
     }
-}
-
-fn hits(page: &Value) -> impl Iterator<Item = &Value> {
-    page["hits"]["hits"].as_array().into_iter().flatten()
 }

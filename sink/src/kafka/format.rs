@@ -64,7 +64,7 @@ fn spelling(topic: &Topic) -> Spelling {
     }
 }
 
-fn object(topic: &Topic, shape: &Shape, is_written: impl Fn(usize) -> bool) -> ObjectWriter {
+pub(super) fn object(topic: &Topic, shape: &Shape, is_written: impl Fn(usize) -> bool) -> ObjectWriter {
     ObjectWriter::new(&shape.sent.columns, spelling(topic), |at, name| is_written(at).then(|| name.to_owned()))
 }
 

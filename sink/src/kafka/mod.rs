@@ -5,12 +5,13 @@ mod context;
 mod format;
 mod listing;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use afterimage_ingest::{KafkaContext, kafka_client};
 use afterimage_model::time::MILLISECOND;
-use afterimage_model::{Micros, Op};
+use afterimage_model::{Micros, Op, Row};
 use afterimage_sql::{Settings, SinkSpec, Topic};
 use futures::executor::block_on;
 use itertools::Itertools;
@@ -21,7 +22,8 @@ use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use self::context::Context;
 use self::format::Format;
 use crate::error::{Result, SinkError};
-use crate::shape::{Item, Shape};
+use crate::json;
+use crate::shape::{Form, Item, Shape};
 use crate::target::{Batch, Capacity, Id, Listing, Target, Verdict};
 
 /// Short, so that a wrong password is told before the time is up.
@@ -114,8 +116,9 @@ impl Publisher {
 
     fn messages(&self, item: &Item) -> Result<Vec<Message>, String> {
         let (key, value) = (self.keys.encode(item)?, self.values.encode(item)?);
-        // A broker refuses times far in the future, and drops old ones early, so only a log's own are kept.
-        let time = self.shape.is_append_only().then_some(item.origin.time).filter(|&time| time >= MILLISECOND);
+        // A broker drops messages with old times early, so only a stream's records keep theirs.
+        let is_record = self.shape.is_append_only() && self.shape.form != Form::Cells;
+        let time = is_record.then_some(item.origin.time).filter(|&time| time >= MILLISECOND);
         let needs_tombstone = item.op == Op::Delete && value.is_some() && !self.shape.shares_keys();
         let tombstone = needs_tombstone.then(|| Message { key: key.clone(), value: None, time });
         Ok([Message { key, value, time }].into_iter().chain(tombstone).collect())
@@ -209,6 +212,25 @@ impl Target for Publisher {
 
     fn list(&self, each: Listing<'_>) -> Result<()> {
         self.read_all(&mut |key, value| each(key.to_vec(), value.map(|value| self.values.digest(value))))
+    }
+
+    /// A log's messages stay for as long as the topic keeps them.
+    fn forget(&self, rows: &[Row]) -> Result<()> {
+        if self.shape.is_log() {
+            return Ok(());
+        }
+        let own_key = self.shape.own_key();
+        let writer = format::object(&self.topic, &self.shape, |at| own_key.contains(&at));
+        let (keys, mut ids) = (rows.iter().map(|row| writer.to_value(row)).collect_vec(), HashSet::new());
+        self.read_all(&mut |id, value| {
+            let row = serde_json::from_slice(value.unwrap_or_default()).unwrap_or_default();
+            _ = if keys.iter().any(|key| json::has_members(&row, key)) {
+                ids.insert(id.to_vec())
+            } else {
+                ids.remove(id)
+            };
+        })?;
+        self.remove(&Vec::from_iter(ids), 0)
     }
 
     fn remove(&self, ids: &[Id], _: Micros) -> Result<()> {

@@ -6,7 +6,7 @@ mod value;
 use std::sync::Arc;
 use std::time::Duration;
 
-use afterimage_model::Micros;
+use afterimage_model::{Micros, Row};
 use afterimage_sql::SinkSpec;
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -67,6 +67,15 @@ impl Collection {
 
     fn documents(&self) -> mongodb::Collection<Document> {
         self.database.collection(&self.name)
+    }
+
+    fn delete(&self, statements: impl Iterator<Item = Result<Statement, String>>) -> Result<()> {
+        // What cannot be spelled in BSON was never written.
+        let statements = statements.flatten().collect_vec();
+        self.run(&statements.iter().collect_vec())?.into_iter().try_for_each(|verdict| match verdict {
+            Verdict::Refused(reason) => Err(SinkError::Setup(reason)),
+            _ => Ok(()),
+        })
     }
 
     /// Runs statements that are all updates or all deletes, and gives the verdict on each.
@@ -178,12 +187,11 @@ impl Target for Collection {
     }
 
     fn remove(&self, ids: &[Id], _: Micros) -> Result<()> {
-        let statements: Vec<_> =
-            ids.iter().map(|id| self.layout.removal(id)).try_collect().map_err(SinkError::Setup)?;
-        self.run(&statements.iter().collect_vec())?.into_iter().try_for_each(|verdict| match verdict {
-            Verdict::Refused(reason) => Err(SinkError::Setup(reason)),
-            _ => Ok(()),
-        })
+        self.delete(ids.iter().map(|id| self.layout.removal(id)))
+    }
+
+    fn forget(&self, rows: &[Row]) -> Result<()> {
+        self.delete(rows.iter().map(|row| self.layout.removal_by_own_key(row)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use afterimage_model::Op;
+use afterimage_model::{Op, Row};
 use itertools::Itertools;
 use mongodb::bson::oid::ObjectId;
 use mongodb::bson::{Bson, Document, RawDocumentBuf, doc};
@@ -64,18 +64,18 @@ impl Layout {
     }
 
     /// Each value stands under an operator, so that none can be taken for one.
-    fn query(&self, key: &[Bson]) -> Document {
+    fn query<'a>(fields: impl IntoIterator<Item = &'a String>, key: &[Bson]) -> Document {
         let condition = |field: &str, value: &Bson| match as_object_id(field, value) {
             Some(id) => doc! {"$in": [value.clone(), id]},
             None => doc! {"$eq": value.clone()},
         };
-        self.filter.iter().zip(key).map(|(field, value)| (field.clone(), condition(field, value).into())).collect()
+        fields.into_iter().zip(key).map(|(field, value)| (field.clone(), condition(field, value).into())).collect()
     }
 
     pub fn statement(&self, item: &Item) -> Result<Statement, String> {
         let key = self.key(item)?;
         if item.op == Op::Delete {
-            return self.delete(&key);
+            return Statement::delete(Self::query(&self.filter, &key));
         }
         // The other columns are there for the case that the document is not.
         let (mut set, mut unset) = (Document::new(), Document::new());
@@ -93,16 +93,19 @@ impl Layout {
         let parts = [("$set", set), ("$unset", unset), ("$setOnInsert", on_insert)].into_iter();
         let update: Document =
             parts.filter(|(_, part)| !part.is_empty()).map(|(name, it)| (name.into(), it.into())).collect();
-        Statement::new(false, &doc! {"q": self.query(&key), "u": update, "upsert": true})
-    }
-
-    fn delete(&self, key: &[Bson]) -> Result<Statement, String> {
-        Statement::new(true, &doc! {"q": self.query(key), "limit": 0})
+        Statement::new(false, &doc! {"q": Self::query(&self.filter, &key), "u": update, "upsert": true})
     }
 
     pub fn removal(&self, id: &Id) -> Result<Statement, String> {
         let key = Document::from_reader(&id[..]).map_err(|error| error.to_string())?;
-        self.delete(&key.values().cloned().collect_vec())
+        Statement::delete(Self::query(&self.filter, &key.values().cloned().collect_vec()))
+    }
+
+    pub fn removal_by_own_key(&self, row: &Row) -> Result<Statement, String> {
+        let own_key = self.shape.own_key();
+        let key: Vec<_> =
+            own_key.iter().map(|&at| to_bson(row.cell(at), &self.shape.sent.columns[at].ty)).try_collect()?;
+        Statement::delete(Self::query(own_key.iter().map(|&at| &self.fields[at]), &key))
     }
 
     /// `None` for a document that lacks a field of the filter, which is none of ours.
@@ -128,6 +131,10 @@ impl Layout {
 }
 
 impl Statement {
+    fn delete(query: Document) -> Result<Self, String> {
+        Self::new(true, &doc! {"q": query, "limit": 0})
+    }
+
     fn new(is_delete: bool, body: &Document) -> Result<Self, String> {
         Ok(Self { is_delete, body: RawDocumentBuf::try_from(body).map_err(|error| error.to_string())? })
     }

@@ -59,7 +59,7 @@ fn served_shop(flags: &[&str]) -> (Scratch, Service) {
 }
 
 /// Writes `cert.pem` and `key.pem` for `localhost`.
-fn make_certificate(scratch: &Scratch) {
+pub fn make_certificate(scratch: &Scratch) {
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
                    -subj /CN=localhost -addext subjectAltName=DNS:localhost,IP:127.0.0.1 \
                    -addext basicConstraints=CA:FALSE";

@@ -10,6 +10,7 @@ use super::targets::Index;
 use super::{ITEMS, RUN, assert_found_and_mended, edit, item, send};
 use crate::harness::{Scratch, wait_for};
 use crate::servers::variable;
+use crate::serving::make_certificate;
 
 const STATUS: &str =
     "SELECT changed, rejected, lag_seconds > 0, error IS NOT NULL FROM system.status WHERE kind = 'sink'";
@@ -130,6 +131,21 @@ fn logins_are_sent_and_stay_secret() {
     assert_eq!(index.call(Method::GET, "{}", Value::Null)["status"], 404, "check writes nothing");
 }
 
+/// The search server of the tests has no TLS, so our own stands in. To it, every index is missing.
+#[test]
+#[ignore = "needs tests/servers"]
+fn tls_needs_a_trusted_authority() {
+    let index = Index::new();
+    let scratch = indexing(&index, "");
+    make_certificate(&scratch);
+    scratch.call(&["run", "pipeline.sql", "--once", "--role", "pipeline"]);
+    let server = scratch.start(&["serve", "--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
+    edit(&scratch, &variable("ELASTICSEARCH_URL"), &server.url("https"));
+    assert!(scratch.call(&["check", "pipeline.sql"]).stdout.contains("could not trust Elasticsearch"));
+    edit(&scratch, "SET ", "SET 'elasticsearch.ca.location' = 'cert.pem'; SET ");
+    assert!(scratch.call(&["check", "pipeline.sql"]).stdout.contains("search: ok, it will be created"));
+}
+
 #[test]
 #[ignore = "needs tests/servers"]
 fn a_rebuilt_table_sends_only_the_difference() {
@@ -240,4 +256,21 @@ fn a_replay_after_a_rollover_adds_nothing_to_a_data_stream() {
     let hits = stream.hits();
     let update = hits.iter().map(|hit| &hit["_source"]).find(|change| change["_op"] == "update").unwrap();
     assert_eq!((hits.len(), &update["_old"], &update["_new"]), (7, &json!("2"), &json!("20")));
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn cursors_live_in_a_store_on_s3() {
+    let index = Index::new();
+    let scratch = indexing(&index, "");
+    let store = format!("s3://{}/{}", variable("S3_BUCKET"), index.name);
+    let run = |role| {
+        scratch.call(&["run", "pipeline.sql", "--once", "--role", role, "--data", &store, "--state", "state"]).stderr
+    };
+    run("pipeline");
+    assert!(run("sinks").contains("search: 3 sent"));
+    send(&scratch, "items", "d", [json!({"id": 2})]);
+    run("pipeline");
+    assert!(run("sinks").contains("search: 1 sent"));
+    assert_eq!(ids(&index), ["1", "3"]);
 }

@@ -2,6 +2,7 @@
 
 mod converge;
 mod elasticsearch;
+mod erase;
 mod kafka;
 mod mongodb;
 mod proxy;

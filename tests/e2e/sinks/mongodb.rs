@@ -38,6 +38,23 @@ fn only_changed_columns_are_written() {
 
 #[test]
 #[ignore = "needs tests/servers"]
+fn the_seller_feed_example_writes_one_row_in_ten() {
+    let read = |name: &str| {
+        std::fs::read_to_string(format!("{}/examples/seller-feed/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    };
+    let collection = Collection::new();
+    let scratch = Scratch::new(&read("pipeline.sql").replace("shop.offers", &collection.name()));
+    std::fs::create_dir(scratch.path("feeds")).unwrap();
+    scratch.write("feeds/acme-1.csv", read("feeds/acme-1.csv"));
+    assert!(scratch.run_once(0).contains("sink shop: 10 sent"));
+    scratch.write("feeds/acme-2.csv", read("next-day/acme-2.csv"));
+    assert!(scratch.run_once(0).contains("sink shop: 1 sent"));
+    let saw = collection.wait(collection.documents.find_one(doc! {"seller": "acme", "sku": "A-02"})).unwrap();
+    assert_eq!(saw.get_decimal128("price").unwrap().to_string(), "19.90");
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
 fn values_keep_their_types_and_stay_data() {
     let table = "CREATE TABLE items (_id STRING PRIMARY KEY, price DECIMAL(9,2), at TIMESTAMP, note STRING, extra JSON)
                  WITH (FILE = 'items.jsonl', VALUE_FORMAT = 'JSON');";
