@@ -45,6 +45,8 @@ enum Command {
     Status(commands::status::Args),
     /// Apply set-aside records again, after a fix to the pipeline
     Retry(commands::retry::Args),
+    /// Copy tables from their databases again, to heal a gap
+    Resnapshot(commands::resnapshot::Args),
     /// Compare a sink's target with its table, and mend it
     Verify(commands::verify::Args),
     /// Write a table's rows as plain Parquet
@@ -71,6 +73,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => commands::demo::run(&args, &globals),
         Command::Status(args) => commands::status::run(&args, &globals),
         Command::Retry(args) => commands::retry::run(&args, &globals),
+        Command::Resnapshot(args) => commands::resnapshot::run(&args, &globals),
         Command::Verify(args) => commands::verify::run(&args, &globals),
         Command::Export(args) => commands::export::run(&args, &globals),
         Command::Compact => commands::operations::compact(&globals),

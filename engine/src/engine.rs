@@ -39,7 +39,7 @@ pub struct Engine {
     pub(crate) dataflow: Dataflow,
     /// To leave with the next commit.
     pub(crate) dropped_rejects: Vec<RejectId>,
-    sources: Sources,
+    pub(crate) sources: Sources,
     committer: Committer,
     options: Options,
     budget: Budget,
@@ -86,7 +86,7 @@ impl Engine {
     }
 
     fn start(mut pipeline: Pipeline, committer: Committer, options: &Options, _lock: File) -> Result<Self> {
-        requests::serve(&committer.writer, Some(&options.state), options.budget.state)?;
+        let left = requests::serve(&committer.writer, Some(&options.state), options.budget.state)?;
         let mut snapshot = committer.writer.snapshot();
         let binding = pipeline.bind(snapshot.catalog())?;
         let catalog = Arc::new(binding.catalog);
@@ -117,7 +117,7 @@ impl Engine {
         }
         let at_start = (0..pipeline.tables.len()).map(|table| dataflow.status(table).clone()).collect();
         let now = Instant::now();
-        Ok(Self {
+        let mut engine = Self {
             pipeline,
             catalog,
             checkpoint,
@@ -133,7 +133,9 @@ impl Engine {
             saved_at: now,
             is_saved,
             _lock,
-        })
+        };
+        left.iter().try_for_each(|ticket| engine.resnapshot(ticket, options.mode))?;
+        Ok(engine)
     }
 
     /// Does a little work, or waits a moment for some. After an error the engine must be dropped.

@@ -8,6 +8,7 @@ mod engine;
 mod error;
 mod policy;
 mod requests;
+mod resnapshot;
 mod retry;
 mod sources;
 mod state;

@@ -2,16 +2,21 @@
 
 use std::path::Path;
 
-use afterimage_history::{Reply, Request, Store, Writer};
+use afterimage_history::{Reply, Request, Store, Ticket, Writer};
 use afterimage_join::Dataflow;
 
 use crate::error::Result;
 use crate::{describe, state};
 
 /// Does all that has been asked. The local state must be closed, and is removed: it holds the erased values too.
-pub(crate) fn serve(writer: &Writer, state: Option<&Path>, memory_bytes: usize) -> Result<()> {
+/// Gives the requests that only a running pipeline can take.
+pub(crate) fn serve(writer: &Writer, state: Option<&Path>, memory_bytes: usize) -> Result<Vec<Ticket>> {
+    let mut left = Vec::new();
     for ticket in writer.take_requests() {
-        let Request::Erase { relation, key } = &ticket.request else { continue };
+        let Request::Erase { relation, key } = &ticket.request else {
+            left.push(ticket);
+            continue;
+        };
         state.map(Dataflow::discard).transpose()?;
         let reply = afterimage_query::erase(writer, *relation, key, memory_bytes).map_err(|error| describe(&error));
         match &reply {
@@ -20,7 +25,7 @@ pub(crate) fn serve(writer: &Writer, state: Option<&Path>, memory_bytes: usize) 
         }
         ticket.reply(reply)?;
     }
-    Ok(())
+    Ok(left)
 }
 
 /// Has the running writer do `request`, or does it here if there is none.

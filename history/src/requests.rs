@@ -29,6 +29,9 @@ pub enum Request {
         #[serde(with = "as_hex")]
         key: Vec<u8>,
     },
+    Resnapshot {
+        relations: Vec<RelationId>,
+    },
 }
 
 /// What was done, or why not, in words for the person who asked.

@@ -1,6 +1,7 @@
 //! A connection to a server, what the server must allow, and which of its errors pass.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,8 +25,8 @@ const SESSION: &str = "SET SESSION time_zone = '+00:00', sql_mode = '', characte
     max_execution_time = 0, wait_timeout = 2000000, net_write_timeout = 3600";
 
 /// Too many connections, a shutdown, a lock, a killed session, or a broken network.
-const PASSING_ERRORS: [u16; 17] =
-    [1040, 1053, 1152, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1317, 1412, 3024, 3032, 3169, 4031];
+const PASSING_ERRORS: [u16; 18] =
+    [1040, 1053, 1152, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1317, 1412, 1615, 3024, 3032, 3169, 4031];
 const DENIED_ERRORS: [u16; 4] = [1044, 1142, 1143, 1227];
 pub(super) const LOCK_WAIT_ERROR: u16 = 1205;
 const LOG_ERROR: u16 = 1236;
@@ -181,12 +182,30 @@ impl Server {
 
 async fn connect(url: &Secret) -> Result<Conn> {
     // The driver's own message would show parts of the URL.
-    let wrong = |_| Fault::Lasting("mysql.url is not of the form mysql://user:password@host:3306?option=value".into());
-    let options = OptsBuilder::from_opts(Opts::from_url(url.expose()).map_err(wrong)?)
+    let wrong = || Fault::Lasting("mysql.url is not of the form mysql://user:password@host:3306?option=value".into());
+    let options = options_of(url.expose())
+        .ok_or_else(wrong)?
         .prefer_socket(false)
         .tcp_keepalive(Some(KEEPALIVE))
         .max_allowed_packet(Some(MAX_PACKET_BYTES));
     Ok(tokio::time::timeout(CONNECT_TIMEOUT, Conn::new(options)).await??)
+}
+
+/// The driver's own options, and `ssl_ca`, the file of an authority to trust.
+fn options_of(url: &str) -> Option<OptsBuilder> {
+    // The driver takes the process's provider, and panics if several are linked and none is chosen.
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let mut url = url::Url::parse(url).ok()?;
+    let (authorities, others): (Vec<_>, Vec<_>) =
+        url.query_pairs().into_owned().partition(|(name, _)| name == "ssl_ca");
+    url.query_pairs_mut()
+        .clear()
+        .extend_pairs(others)
+        .extend_pairs(authorities.first().map(|_| ("require_ssl", "true")));
+    let options = Opts::from_url(url.as_str()).ok()?;
+    let files = authorities.into_iter().map(|(_, file)| PathBuf::from(file).into()).collect();
+    let tls = options.ssl_opts().cloned().map(|tls| tls.with_root_certs(files));
+    Some(OptsBuilder::from_opts(options).ssl_opts(tls))
 }
 
 pub(super) async fn one<T: mysql_async::prelude::FromRow + Send + 'static>(conn: &mut Conn, query: &str) -> Result<T> {

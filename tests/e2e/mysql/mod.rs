@@ -2,6 +2,7 @@
 
 mod ddl;
 mod log;
+mod recovery;
 mod setup;
 mod values;
 

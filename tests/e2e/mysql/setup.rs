@@ -48,3 +48,21 @@ fn check_names_a_wrong_key_a_missing_table_and_a_cascade() {
     );
     assert!(check(0).contains("foreign key up cascades"));
 }
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn a_server_is_read_over_tls_and_its_certificate_checked() {
+    let mut db = Db::new();
+    db.run("CREATE TABLE t (id INT PRIMARY KEY)");
+    let authority = db.texts("SELECT CONCAT(@@datadir, 'ca.pem')").remove(0);
+    let check = |options: &str| {
+        let pipeline = db.pipeline(TABLE).replace(&db.url, &format!("{}?{options}", db.url));
+        Scratch::new(&pipeline).call(&["check", "pipeline.sql"])
+    };
+    assert!(check("require_ssl=true").stdout.contains("UnknownIssuer"));
+    // The certificate that a server makes for itself names no host, which shows once its authority is trusted.
+    let named = check(&format!("ssl_ca={authority}")).stdout;
+    assert!(named.contains("certificate not valid for name"), "{named}");
+    let trusted = check("require_ssl=true&verify_ca=false");
+    assert_eq!(trusted.status, 0, "{}{}", trusted.stdout, trusted.stderr);
+}
