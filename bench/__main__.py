@@ -7,13 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import backfill, cargo, formats, freshness, history, ingest, mysql
+from bench import backfill, cargo, formats, freshness, history, ingest, mongodb, mysql
 from bench.afterimage import Afterimage
 from bench.measure import BenchError
 from bench.shop import Shop
 
 # The input of each workload that has none of its own.
 INPUTS = {"history": "nightly", "freshness": "fan-out", "backfill": "load", "formats": "nightly"}
+DATABASES = {"mysql": mysql.run, "mongodb": mongodb.run}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -21,10 +22,10 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add(
         "workload",
-        choices=["load", "nightly", "sale", "fan-out", "history", "freshness", "backfill", "mysql", "formats"],
+        choices=["load", "nightly", "sale", "fan-out", "history", "freshness", "backfill", "formats", *DATABASES],
     )
     add("--products", type=int, default=200_000, help="default: %(default)s")
-    add("--nights", type=int, help="counting the load; default: 10 for nightly and mysql, 30 for history")
+    add("--nights", type=int, help="counting the load; default: 30 for history, otherwise 10")
     add("--shape", choices=["mysql", "mongodb"], default="mysql", help="of product events; default: %(default)s")
     add("--rate", type=int, default=5000, help="changes a second, for freshness; default: %(default)s")
     add("--seconds", type=int, default=15, help="of each phase of freshness; default: %(default)s")
@@ -44,7 +45,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     binary = arguments.binary.resolve() if arguments.binary else cargo.build("afterimage", "--bin=afterimage")
-    is_generated = arguments.workload != "mysql"
+    is_generated = arguments.workload not in DATABASES
     generator = cargo.build("afterimage-shop", "--example=generate") if is_generated else None
     if arguments.cores:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
@@ -55,7 +56,9 @@ def main() -> None:
     folder = Path(tempfile.mkdtemp(prefix=f"{arguments.workload}-", dir=cargo.BENCH_FOLDER))
     try:
         if generator is None:
-            mysql.run(binary, folder, arguments.products, (arguments.nights or 10) - 1, arguments.runs)
+            DATABASES[arguments.workload](
+                binary, folder, arguments.products, (arguments.nights or 10) - 1, arguments.runs
+            )
             return
         shop = Shop(
             folder=folder / "input",

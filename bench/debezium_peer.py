@@ -20,11 +20,11 @@ SETTINGS = {
 
 
 class Debezium:
-    def __init__(self, connector: dict[str, str], folder: Path) -> None:
-        """It keeps its offsets in `folder`."""
+    def __init__(self, connector: dict[str, str], folder: Path, jars: str = "debezium-embedded") -> None:
+        """It keeps its offsets in `folder`. `jars` is a name of `tests/servers`."""
         self.folder = folder
         self.settings = SETTINGS | {"offset.storage.file.filename": str(folder / "offsets")} | connector
-        self.class_path = f"{servers.order('up', 'debezium-embedded')['DEBEZIUM_EMBEDDED_CLASSPATH']}:{CLASSES}"
+        self.class_path = f"{servers.order('up', jars)['DEBEZIUM_EMBEDDED_CLASSPATH']}:{CLASSES}"
         source = Path(__file__).with_name("DebeziumEmbedded.java")
         run_process(["javac", "-proc:none", "-cp", self.class_path, "-d", CLASSES, source])
 

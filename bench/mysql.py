@@ -3,15 +3,14 @@
 import json
 import shutil
 import subprocess
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlparse
 
 from bench import servers
 from bench.debezium_peer import Debezium
-from bench.measure import BenchError, Command, Usage, median, megabytes, print_table, run_process
+from bench.measure import BenchError, Command, Usage, run_process
+from bench.turns import report, take_turns
 
 # Each column's type, and its value in the row numbered n.
 COLUMNS = {
@@ -40,7 +39,6 @@ COLUMNS = {
 }
 TRANSACTION_ROWS = 100
 TOTALS = "count(*), sum(stock), CAST(sum(price) * 100 AS {integer})"
-DEBEZIUM, DEBEZIUM_RUNNING = "Debezium", "Debezium, from its first event"
 
 
 @dataclass(frozen=True)
@@ -120,48 +118,9 @@ def connector(server: Server, folder: Path) -> dict[str, str]:
     }
 
 
-def take_turns(
-    runs: int,
-    state: Path,
-    start: Path,
-    ours: Callable[[], Usage],
-    debezium: Callable[[], tuple[Usage, float]],
-    read_only: Command,
-) -> dict[str, list[Usage]]:
-    """Each run begins with `state` as a copy of `start`."""
-    usages: dict[str, list[Usage]] = {}
-    for _ in range(runs):
-        shutil.rmtree(state, ignore_errors=True)
-        shutil.copytree(start, state)
-        turn = {"afterimage": ours()}
-        turn[DEBEZIUM], running = debezium()
-        turn[DEBEZIUM_RUNNING] = replace(turn[DEBEZIUM], seconds=running)
-        turn[f"{Path(read_only[0]).name}, only reading"] = run_process(read_only)
-        for name, usage in turn.items():
-            usages.setdefault(name, []).append(usage)
-            print(f"{name}: {usage.seconds:.2f} s", file=sys.stderr)
-    return usages
-
-
 def check_totals(server: Server, binary: Path, store: Path, answer: Path) -> None:
     expected = list(map(int, server.run(f"SELECT {TOTALS.format(integer='SIGNED')} FROM shop.products").split()))
     query = f"SELECT {TOTALS.format(integer='BIGINT')} FROM products"
     run_process([binary, "sql", "--format", "json", "--data", store, query], answer)
     if (found := list(json.loads(answer.read_text()).values())) != expected:
         raise BenchError(f"the table's totals are {found} in afterimage and {expected} in MySQL")
-
-
-def report(title: str, events: int, usages: dict[str, list[Usage]]) -> None:
-    medians = {name: median(runs) for name, runs in usages.items()}
-    rows = [
-        [
-            name,
-            f"{usage.seconds:.2f} s",
-            f"{usage.cpu_seconds:.2f} s",
-            f"{events / usage.seconds:,.0f}",
-            megabytes(usage.peak_bytes),
-            f"{usage.seconds / medians['afterimage'].seconds:.2f}x",
-        ]
-        for name, usage in medians.items()
-    ]
-    print_table([f"{title}, {events:,} rows", "Median", "CPU", "Rows/s", "Peak RSS", "Time / ours"], rows)
