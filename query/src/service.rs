@@ -6,7 +6,7 @@ use std::sync::Arc;
 use afterimage_history::{Snapshot, Store};
 use afterimage_sql::{parse_statement, resolve_names, session_builder};
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use datafusion::execution::context::SQLOptions;
@@ -23,7 +23,7 @@ use futures::{StreamExt, TryStreamExt};
 use crate::error::Result;
 use crate::planner::Planner;
 use crate::view::{Plans, View};
-use crate::{Format, QueryError, bound_functions, output, schemas, system};
+use crate::{Format, QueryError, bound_functions, output, parameters, schemas, system};
 
 /// What one thread of a scan may hold, with the batches that wait to be taken from it.
 const PARTITION_BYTES: u64 = 128 << 20;
@@ -65,11 +65,12 @@ impl Service {
         let mut statement = parse_statement(sql)?;
         let snapshot = self.newest().await?;
         resolve_names(&mut statement, snapshot.catalog());
+        if !parameters.is_empty() {
+            let types: Vec<_> = parameters.iter().map(|value| Some(value.data_type())).collect();
+            parameters::annotate(&mut statement, &types);
+        }
         let view = View::new(snapshot, &self.plans);
-        let mut session = SessionState::clone(&self.session);
-        session.mark_start_execution();
-        session.register_catalog_list(schemas::catalogs(&view)?);
-        session.register_relation_planner(Arc::new(Planner::new(&view, &session, parameters)))?;
+        let session = self.session(&view, parameters)?;
         let planned = async {
             let logical = plan(&session, &view, statement).await?;
             let logical = match parameters {
@@ -86,6 +87,29 @@ impl Service {
         let store = self.store.clone();
         let read = move || store.snapshot()?.ok_or_else(|| QueryError::NoStore(store.location().to_owned()));
         if self.store.local_path().is_some() { read() } else { blocking(read).await }
+    }
+
+    /// The type of each parameter, where the statement tells it. `declared` has those that the caller knows.
+    pub async fn parameter_types(&self, sql: &str, declared: &[Option<DataType>]) -> Result<Vec<Option<DataType>>> {
+        let (mut statement, snapshot) = (parse_statement(sql)?, self.newest().await?);
+        resolve_names(&mut statement, snapshot.catalog());
+        let stand_ins: Vec<_> = declared.iter().map(|ty| parameters::time_stand_in(ty.as_ref())).collect();
+        parameters::annotate(&mut statement, declared);
+        let view = View::new(snapshot, &self.plans);
+        let session = self.session(&view, &stand_ins)?;
+        let logical = plan(&session, &view, statement).await.map_err(QueryError::in_planning)?;
+        let mut types = parameters::types(&logical).map_err(QueryError::in_planning)?;
+        // Those that are not in the plan were taken as times by the planner.
+        let time = || Some(afterimage_model::Type::TIMESTAMP.to_arrow());
+        Ok((1..=declared.len()).map(|number| types.remove(&format!("${number}")).unwrap_or_else(time)).collect())
+    }
+
+    fn session(&self, view: &View, parameters: &[ScalarValue]) -> Result<SessionState> {
+        let mut session = SessionState::clone(&self.session);
+        session.mark_start_execution();
+        session.register_catalog_list(schemas::catalogs(view)?);
+        session.register_relation_planner(Arc::new(Planner::new(view, &session, parameters)))?;
+        Ok(session)
     }
 }
 

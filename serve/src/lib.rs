@@ -20,6 +20,7 @@ mod failure;
 mod http;
 mod listener;
 mod metrics;
+mod pg;
 mod queries;
 mod server;
 mod values;

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use afterimage_history::Snapshot;
+use afterimage_history::{SinkStatus, Snapshot, Table};
 use afterimage_model::time::{self, SECOND};
 use afterimage_model::{Micros, Status};
 use itertools::Itertools;
@@ -35,9 +35,16 @@ const OF_TABLES: [Metric<Status>; 3] = [
     ("table_rejects_total", "Records set aside in system.rejects.", |status| Some(status.rejected as f64)),
 ];
 
-const OF_FILES: [Metric<afterimage_history::Table>; 2] = [
+const OF_FILES: [Metric<Table>; 2] = [
     ("table_stored_bytes", "The size of the table's history.", |table| Some(table.stored_bytes() as f64)),
     ("table_runs", "Sorted runs that a read must merge.", |table| Some(table.run_count() as f64)),
+];
+
+const OF_SINKS: [Metric<SinkStatus>; 4] = [
+    ("sink_writes_total", "Writes that the target has acknowledged.", |sink| Some(sink.state.sent as f64)),
+    ("sink_rejects_total", "Writes that the target has refused.", |sink| Some(sink.state.rejected as f64)),
+    ("sink_lag_seconds", "The age of the oldest commit that the target lacks.", |sink| Some(sink.lag().as_secs_f64())),
+    ("sink_up", "0 while an error keeps the sink from sending.", |sink| Some(sink.state.error.is_none().into())),
 ];
 
 const OF_STORE: [Metric<Snapshot>; 2] = [
@@ -62,11 +69,14 @@ pub fn of_store(snapshot: &Snapshot) -> Result<String> {
     let tables = relations.iter().map(|table| (label("table", &table.name), status(&table.id))).collect_vec();
     let files: Vec<_> = relations.iter().map(|table| snapshot.table(table.id)).try_collect()?;
     let files = tables.iter().map(|(label, _)| label).zip(&files).collect_vec();
+    let sinks = snapshot.sinks()?;
+    let sinks = sinks.iter().map(|sink| (label("sink", &sink.state.name), sink)).collect_vec();
     let families = [
         render(&OF_STORE, &[("", snapshot)]),
         render(&OF_SOURCES, &sources),
         render(&OF_TABLES, &tables),
         render(&OF_FILES, &files),
+        render(&OF_SINKS, &sinks),
     ];
     Ok(families.concat())
 }

@@ -92,6 +92,16 @@ impl Queries {
     }
 }
 
+/// Planning never yields, and may take long for a long statement. Other connections then move to another thread.
+pub async fn planning<T>(statement_bytes: usize, work: impl Future<Output = T>) -> T {
+    const LONG_BYTES: usize = 2048;
+    if statement_bytes < LONG_BYTES {
+        return work.await;
+    }
+    let mut work = std::pin::pin!(work);
+    std::future::poll_fn(|context| tokio::task::block_in_place(|| work.as_mut().poll(context))).await
+}
+
 impl Turn {
     async fn bound<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let done = match timeout_at(self.arrived + self.limit, AssertUnwindSafe(work).catch_unwind()).await {

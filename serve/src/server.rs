@@ -7,9 +7,10 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::listener::Listener;
 use crate::queries::Queries;
-use crate::{Config, ServeError, http};
+use crate::{Config, ServeError, http, pg};
 
 const HTTP_PORT: u16 = 7480;
+const PG_PORT: u16 = 7432;
 /// Room for the deepest statement that the parser lets in. Only what is touched takes memory.
 const STACK_BYTES: usize = 128 << 20;
 
@@ -36,6 +37,11 @@ impl Server {
             runtime.spawn(http::serve(listener, &queries, config)?);
             tracing::info!("listening on {url}");
             page = Some(url);
+        }
+        if let Some(listener) = runtime.block_on(Listener::open(config.pg, PG_PORT))? {
+            let address = listener.address;
+            runtime.spawn(pg::serve(listener, &queries, config)?);
+            tracing::info!("listening on postgres://{address}");
         }
         Ok(Self { runtime: Some(runtime), page })
     }

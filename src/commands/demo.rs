@@ -64,7 +64,7 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     if outcome != Outcome::Done {
         return Ok(outcome);
     }
-    Runtime::new()?.block_on(show_queries(&globals.query_service()?))?;
+    let product = Runtime::new()?.block_on(show_queries(&globals.query_service()?))?;
     eprintln!("\nAsk your own: afterimage sql --data {data}");
     if args.once {
         return Ok(outcome);
@@ -72,7 +72,9 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
 
     let server = args.serving.beside_ingest(globals)?;
     if let Some(page) = server.page() {
-        eprintln!("\nThe shop goes on, a night a minute. Watch it at {page}/ (Ctrl-C ends it)\n");
+        eprintln!(
+            "\nThe shop goes on, a night a minute, until Ctrl-C. Watch it at\n{page}/#table=catalog&key={product}\n"
+        );
     }
     let statuses = store.snapshot()?.map(|snapshot| snapshot.checkpoint().status.clone()).unwrap_or_default();
     let read_through = statuses.values().filter_map(|status| status.complete_through).max().unwrap_or(0);
@@ -104,7 +106,8 @@ fn go_on(folder: &Path, after: Micros, stop: &AtomicBool) -> std::io::Result<()>
     Ok(())
 }
 
-async fn show_queries(service: &Service) -> anyhow::Result<()> {
+/// Gives the product that they are about.
+async fn show_queries(service: &Service) -> anyhow::Result<String> {
     let busiest =
         "SELECT _id FROM changes('products') WHERE _column = 'price' GROUP BY _id ORDER BY count(*) DESC, _id LIMIT 1";
     let line: Vec<_> = service.query(busiest, &[]).await?.encode(Format::Json).try_collect().await?;
@@ -125,5 +128,5 @@ async fn show_queries(service: &Service) -> anyhow::Result<()> {
         println!("\n{query}");
         print(service, &query, Format::Table).await?;
     }
-    Ok(())
+    Ok(id.to_owned())
 }

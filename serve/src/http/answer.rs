@@ -11,10 +11,10 @@ use datafusion::common::ScalarValue;
 use futures::{Stream, StreamExt, stream};
 
 use crate::failure::{Failure, Kind, Result};
-use crate::queries::{Items, Queries};
+use crate::queries::{Items, Queries, planning};
 
 pub async fn pieces(queries: &Queries, sql: &str, parameters: &[ScalarValue], format: Format) -> Result<Items<Bytes>> {
-    let start = async { Ok(((), queries.service.query(sql, parameters).await?.encode(format))) };
+    let start = async { Ok(((), planning(sql.len(), queries.service.query(sql, parameters)).await?.encode(format))) };
     Ok(queries.run(queries.timeout, start).await?.1)
 }
 

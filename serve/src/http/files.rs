@@ -8,7 +8,22 @@ use axum::routing::get;
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'";
 
-const FILES: &[(&str, &str, &str)] = &[("/openapi.json", "application/json", include_str!("openapi.json"))];
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+const FILES: &[(&str, &str, &str)] = &[
+    ("/openapi.json", "application/json", include_str!("openapi.json")),
+    ("/", "text/html; charset=utf-8", include_str!("../../web/index.html")),
+    ("/icon.svg", "image/svg+xml", include_str!("../../web/icon.svg")),
+    ("/style.css", "text/css; charset=utf-8", include_str!("../../web/style.css")),
+    ("/api.js", SCRIPT, include_str!("../../web/api.js")),
+    ("/console.js", SCRIPT, include_str!("../../web/console.js")),
+    ("/dataflow.js", SCRIPT, include_str!("../../web/dataflow.js")),
+    ("/dom.js", SCRIPT, include_str!("../../web/dom.js")),
+    ("/format.js", SCRIPT, include_str!("../../web/format.js")),
+    ("/history.js", SCRIPT, include_str!("../../web/history.js")),
+    ("/main.js", SCRIPT, include_str!("../../web/main.js")),
+    ("/plot.js", SCRIPT, include_str!("../../web/plot.js")),
+];
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     FILES.iter().fold(Router::new(), |router, &(path, content_type, content)| {

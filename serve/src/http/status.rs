@@ -55,12 +55,23 @@ fn status(snapshot: &Snapshot, inputs: &Inputs) -> Result<Value> {
             "error": status.error,
         })
     });
+    let sinks = snapshot.sinks()?.into_iter().map(|sink| {
+        json!({
+            "name": sink.state.name,
+            "destination": sink.state.destination,
+            "input": catalog.get(sink.state.cursor.relation).map(|relation| &relation.name),
+            "sent": sink.state.sent,
+            "rejected": sink.state.rejected,
+            "lag_seconds": sink.lag().as_secs_f64(),
+            "error": sink.state.error,
+        })
+    });
     Ok(json!({
         "now": time::format(time::now()),
         "commit": snapshot.number(),
         "committed_at": time::format(snapshot.committed_at()),
         "tables": tables.collect_vec(),
-        "sinks": [],
+        "sinks": sinks.collect_vec(),
     }))
 }
 

@@ -5,7 +5,6 @@ use std::io::Read;
 use serde_json::{Value, json};
 
 use super::{Api, MARKUP, lines, product, send, served_shop, shop};
-use crate::harness::wait_for;
 
 fn column(rows: &[Value], name: &str) -> Value {
     rows.iter().map(|row| row[name].clone()).collect()
@@ -67,8 +66,7 @@ fn a_running_pipeline_is_served_with_its_counts() {
     let mut service = scratch.start(&["run", "pipeline.sql"]);
     let api = Api::of(&service);
     scratch.append("products.jsonl", product("lamp", "Lamp", 8.0, "cy", 5) + "{\"id\": 1.5.}\n");
-    let rejects = || api.metric("afterimage_table_rejects_total{table=\"products\"}");
-    wait_for(|| if rejects() == Some(1.0) { Ok(()) } else { Err(service.log()) });
+    api.await_metric("afterimage_table_rejects_total{table=\"products\"}", 1.0);
 
     assert_eq!(lines(api.sql("SELECT price FROM products WHERE id = 'lamp'")), [json!({"price": 8.0})]);
     assert_eq!(api.metric("afterimage_source_records_total{source=\"products\"}"), Some(7.0));

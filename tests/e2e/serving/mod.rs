@@ -1,6 +1,9 @@
 //! The listeners of `run` and `serve`, through real clients.
 
+mod dashboards;
 mod http;
+mod page;
+mod postgres;
 mod safety;
 
 use std::process::Command;
@@ -8,7 +11,7 @@ use std::process::Command;
 use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use crate::harness::{Ran, Scratch, Service};
+use crate::harness::{Ran, Scratch, Service, wait_for};
 
 const PIPELINE: &str = "
 CREATE TABLE products (
@@ -94,6 +97,19 @@ impl Api {
     /// The value of a metric, written with its labels.
     fn metric(&self, name: &str) -> Option<f64> {
         send(self.get("/metrics")).1.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    #[track_caller]
+    fn await_metric(&self, name: &str, expected: f64) {
+        wait_for(|| match self.metric(name) {
+            Some(value) if value == expected => Ok(()),
+            other => Err(format!("{name} is {other:?}")),
+        });
+    }
+
+    #[track_caller]
+    fn await_running(&self, queries: f64) {
+        self.await_metric("afterimage_queries_running", queries);
     }
 }
 

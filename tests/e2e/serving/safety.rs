@@ -6,7 +6,6 @@ use reqwest::blocking::Client;
 use serde_json::json;
 
 use super::{Api, ENDLESS, lines, make_certificate, product, send, served_shop, shop};
-use crate::harness::wait_for;
 
 #[test]
 fn other_machines_are_not_served_without_credentials() {
@@ -97,8 +96,8 @@ fn a_query_ends_at_its_time_limit_even_if_nobody_reads() {
     let unread = api.sql("SELECT * FROM generate_series(1, 9000000000000000)").send().unwrap();
     let (status, body) = send(api.sql(ENDLESS));
     assert!(status == 504 && body.contains("time limit of 3s"), "{body}");
-    wait_for(|| if api.metric("afterimage_queries_running") == Some(0.0) { Ok(()) } else { Err(service.log()) });
-    assert!(unread.bytes().is_err());
+    api.await_running(0.0);
+    assert!(unread.status() == 504 || unread.bytes().is_err());
 }
 
 #[test]
@@ -107,20 +106,17 @@ fn capture_goes_on_while_queries_take_every_turn() {
     scratch.run_once(0);
     let service = scratch.start(&["run", "pipeline.sql", "--max-queries", "2", "--query-timeout", "1h"]);
     let api = Api::of(&service);
-    let await_running = |count| {
-        wait_for(|| if api.metric("afterimage_queries_running") == Some(count) { Ok(()) } else { Err(service.log()) });
-    };
     let request = format!("POST /v1/sql HTTP/1.1\r\nContent-Length: {}\r\n\r\n{ENDLESS}", ENDLESS.len());
     let clients = [(); 4].map(|()| {
         let mut client = std::net::TcpStream::connect(api.url.trim_start_matches("http://")).unwrap();
         std::io::Write::write_all(&mut client, request.as_bytes()).unwrap();
         client
     });
-    await_running(4.0);
+    api.await_running(4.0);
     scratch.append("products.jsonl", product("lamp", "Lamp", 1.0, "cy", 5));
     scratch.await_rows("SELECT price FROM catalog WHERE id = 'lamp'", &json!([[1.0]]));
 
     // A client that hangs up takes its query with it.
     drop(clients);
-    await_running(0.0);
+    api.await_running(0.0);
 }
