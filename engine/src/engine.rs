@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use afterimage_history::{Commit, RejectId, Snapshot, Store, Writer};
+use afterimage_history::{Commit, RejectId, Request, Snapshot, Store, Writer};
 use afterimage_ingest::Mode;
 use afterimage_join::{Dataflow, Limits, Settled};
 use afterimage_model::{Catalog, Checkpoint, Relation, Status};
@@ -134,7 +134,12 @@ impl Engine {
             is_saved,
             _lock,
         };
-        left.iter().try_for_each(|ticket| engine.resnapshot(ticket, options.mode))?;
+        for ticket in left {
+            match ticket.request {
+                Request::Retry => ticket.reply(Ok(engine.retry()?.to_string()))?,
+                _ => engine.resnapshot(&ticket, options.mode)?,
+            }
+        }
         Ok(engine)
     }
 

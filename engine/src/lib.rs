@@ -18,4 +18,3 @@ pub use engine::{Engine, Options, Progress, Step};
 pub use error::{EngineError, describe};
 pub use policy::Budget;
 pub use requests::ask;
-pub use retry::Retried;

@@ -1,23 +1,29 @@
 //! Applies set-aside records again, as the pipeline reads them now.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 
 use afterimage_history::{RejectId, StoredReject};
 use afterimage_ingest::Feed;
 use afterimage_model::{BoxError, Key, Outcome, Reject, RelationId, Target};
 use afterimage_sql::Body;
-use serde::{Deserialize, Serialize};
 
 use crate::Engine;
 use crate::error::{EngineError, Result};
 
 /// What became of the rejects of the source tables. Only those that were applied leave `system.rejects`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Retried {
-    pub applied: u64,
-    /// A later record has come for their key.
-    pub overtaken: u64,
-    pub still_bad: u64,
+#[derive(Default)]
+pub(crate) struct Retried {
+    applied: u64,
+    overtaken: u64,
+    still_bad: u64,
+}
+
+impl fmt::Display for Retried {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Retried { applied, overtaken, still_bad } = self;
+        write!(f, "{applied} applied, {overtaken} overtaken by later records, {still_bad} still bad")
+    }
 }
 
 #[derive(Default)]
@@ -33,7 +39,7 @@ struct Retry {
 
 impl Engine {
     /// The outcome is durable when this returns.
-    pub fn retry(&mut self) -> Result<Retried> {
+    pub(crate) fn retry(&mut self) -> Result<Retried> {
         self.commit()?;
         self.await_commit()?;
         let (snapshot, mut retry) = (self.snapshot(), Retry::default());

@@ -24,6 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(8);
 pub enum Request {
     /// The writer does this by itself. All others wait for its owner, in [`crate::Writer::take_requests`].
     Compact,
+    Retry,
     Erase {
         relation: RelationId,
         #[serde(with = "as_hex")]

@@ -63,11 +63,24 @@ fn retry_applies_what_no_later_record_has_overtaken() {
     scratch.write("pipeline.sql", STOCK.replace(" INT", " BIGINT"));
     let ran = scratch.call(&["retry", "pipeline.sql"]);
     assert!(
-        ran.status == 3 && ran.stderr.contains("3 applied, 2 overtaken by later records, 1 still bad"),
+        ran.status == 0 && ran.stderr.contains("3 applied, 2 overtaken by later records, 1 still bad"),
         "{}",
         ran.stderr
     );
     assert_eq!(scratch.rows("SELECT * FROM stock ORDER BY id"), json!([[1, BIG + 1], [2, 4], [3, 3], [BIG, 1]]));
     assert_eq!(scratch.rows("SELECT count(*) FROM system.rejects"), json!([[3]]));
     assert_eq!(scratch.rows("SELECT id FROM shelf ORDER BY id"), json!([[1], [2], [BIG]]));
+}
+
+#[test]
+fn retry_asks_the_running_writer() {
+    let scratch = Scratch::new(STOCK);
+    feed(&scratch, &[(1, 1 << 40)]);
+    scratch.run_once(3);
+    scratch.write("pipeline.sql", STOCK.replace("n INT", "n BIGINT"));
+    let mut service = scratch.start(&["run", "pipeline.sql"]);
+    service.await_log("running on");
+    assert!(scratch.call(&["retry"]).stderr.contains("1 applied"));
+    assert_eq!(scratch.rows("SELECT * FROM shelf"), json!([[1, 0]]));
+    assert_eq!(service.stop(), 0);
 }
