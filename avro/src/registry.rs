@@ -114,8 +114,19 @@ impl Registry {
     }
 
     pub fn latest(&self, subject: &str) -> Result<Option<Schema>> {
-        let stored = self.call(&["subjects", subject, "versions", "latest"], None)?;
-        stored.map(|stored| self.resolve(stored, &format!("the latest schema of {subject}"))).transpose()
+        self.version(subject, "latest")
+    }
+
+    /// The subject's schemas, the newest first.
+    pub fn versions(&self, subject: &str) -> Result<Vec<Schema>> {
+        let numbers: Option<Vec<u32>> = self.call(&["subjects", subject, "versions"], None)?;
+        let newest_first = numbers.into_iter().flatten().sorted().rev();
+        newest_first.filter_map(|number| self.version(subject, &number.to_string()).transpose()).collect()
+    }
+
+    fn version(&self, subject: &str, version: &str) -> Result<Option<Schema>> {
+        let stored = self.call(&["subjects", subject, "versions", version], None)?;
+        stored.map(|stored| self.resolve(stored, &format!("version {version} of {subject}"))).transpose()
     }
 
     /// The schema's id. One that the subject has already takes no right to write; for a new one the registry

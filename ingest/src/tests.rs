@@ -331,6 +331,7 @@ fn delimited_and_kafka_messages_read_as_ksqldb_writes_them() {
     let expected = Ok(json!({"v": "a,b", "id": 258, "day": "1970-01-03"}));
     assert_eq!(row_of(columns, delimited, "\0\0\x01\x02", b"\"a,b\",2"), expected);
     assert_eq!(row_of(columns, "FORMAT = 'DELIMITED', VALUE_DELIMITER = 'TAB'", "258", b"a,b\t258\t2"), expected);
+    assert!(row_of(columns, delimited, "\0\0\0\x01", b"a,5,2").unwrap_err().contains("lack quotes"));
     assert!(row_of(columns, delimited, "258", b"a,2").unwrap_err().contains("KEY_FORMAT"));
     assert!(row_of(columns, delimited, "\0\0\0\0", b"a").unwrap_err().contains("it has 1 fields"));
     assert_eq!(

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::harness::Scratch;
 use crate::registry::{AvroTopic, USER_INFO};
+use crate::servers::variable;
 
 const STOCK: &str =
     "CREATE TABLE stock (id INT PRIMARY KEY, n INT) WITH (KAFKA_TOPIC = 'TOPIC_NAME', VALUE_FORMAT = 'AVRO');";
@@ -271,6 +272,39 @@ fn wrong_credentials_stop_the_source_and_are_not_shown() {
     );
     scratch.run_once(0);
     assert_eq!(scratch.rows("SELECT id, n FROM stock"), json!([[1, 1]]));
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn a_registry_is_reached_over_tls_with_a_token_once_its_authority_is_named() {
+    let avro = AvroTopic::new();
+    avro.order(json!([stock_schema(), {"value": {"id": 1, "n": 1}}]));
+    let with_token = avro.pipeline(STOCK).replace("basic.auth.user.info", "bearer.auth.token");
+    let pipeline = with_token.replace(USER_INFO, "secret-token").replace(&avro.url, &avro.tls_url);
+    let scratch = Scratch::new(&pipeline);
+    assert!(scratch.run_once(1).contains("certificate"));
+    scratch.write(
+        "pipeline.sql",
+        format!("SET 'schema.registry.ssl.ca.location' = '{}'; {pipeline}", variable("KAFKA_CA")),
+    );
+    scratch.run_once(0);
+    assert_eq!(scratch.rows("SELECT id, n FROM stock"), json!([[1, 1]]));
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn inferred_columns_follow_the_subject_and_keep_a_dropped_field() {
+    let avro = AvroTopic::new();
+    avro.order(json!([stock_schema(), {"value": {"id": 1, "n": 1}}]));
+    let scratch = Scratch::new(&avro.pipeline(&STOCK.replace(", n INT", "")));
+    scratch.run_once(0);
+    let newer = record("Stock", json!([["id", "int"], ["note", ["string", "null"], {"default": "none"}]]));
+    avro.order(json!([{"value_schema": newer}, {"value": {"id": 2, "note": null}}, {"value": {"id": 3, "note": "x"}}]));
+    scratch.run_once(0);
+    assert_eq!(
+        scratch.rows("SELECT id, n, note FROM stock ORDER BY id"),
+        json!([[1, 1, null], [2, null, null], [3, null, "x"]])
+    );
 }
 
 #[test]

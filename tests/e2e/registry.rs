@@ -14,6 +14,8 @@ pub const USER_INFO: &str = "reader:p@ss:word";
 pub struct AvroTopic {
     pub topic: Topic,
     pub url: String,
+    /// Under the broker's certificate.
+    pub tls_url: String,
     registry: Child,
 }
 
@@ -25,9 +27,12 @@ fn python(script: &str) -> Command {
 
 impl AvroTopic {
     pub fn new() -> Self {
-        let (mut registry, mut port) = (python("registry.py").spawn().unwrap(), String::new());
-        BufReader::new(registry.stdout.take().unwrap()).read_line(&mut port).unwrap();
-        Self { topic: Topic::new(1), url: format!("http://127.0.0.1:{}", port.trim()), registry }
+        let certificate = variable("KAFKA_CA").replace("ca.pem", "broker.pem");
+        let (mut registry, mut ports) = (python("registry.py").arg(certificate).spawn().unwrap(), String::new());
+        BufReader::new(registry.stdout.take().unwrap()).read_line(&mut ports).unwrap();
+        let (plain, secure) = ports.trim().split_once(' ').unwrap();
+        let (url, tls_url) = (format!("http://127.0.0.1:{plain}"), format!("https://127.0.0.1:{secure}"));
+        Self { topic: Topic::new(1), url, tls_url, registry }
     }
 
     /// `statements` after the settings, with the topic's name for `TOPIC_NAME`.

@@ -1,12 +1,16 @@
 """A stand-in for Confluent's Schema Registry, which cannot be installed from a package registry.
 
-It follows the documented REST interface, and has Apache Avro's own checker judge compatibility. It prints its port,
-and takes only the user `reader` with the password `p@ss:word`, or the token `secret-token`.
+It follows the documented REST interface, and has Apache Avro's own checker judge compatibility. It prints two
+ports: a plain one, and one with TLS under the certificate and key in the file that its argument names.
+It takes only the user `reader` with the password `p@ss:word`, or the token `secret-token`.
 `PUT /outage` makes it answer 503 until `DELETE /outage`.
 """
 
 import base64
 import json
+import ssl
+import sys
+import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -29,7 +33,7 @@ class Registry:
         self.modes: dict[str, str] = {}
         self.is_down = False
 
-    def answer(self, method: str, path: list[str], body: Json) -> tuple[int, Json]:
+    def answer(self, method: str, path: list[str], body: Json) -> tuple[int, object]:
         match method, path:
             case _, ["outage"]:
                 self.is_down = method == "PUT"
@@ -47,6 +51,8 @@ class Registry:
                 subject not in self.subjects
             ):
                 return NO_SUBJECT
+            case "GET", ["subjects", subject, "versions"]:
+                return 200, list(range(1, len(self.subjects[subject]) + 1))
             case "GET", ["subjects", subject, "versions", version]:
                 count = len(self.subjects[subject])
                 return self.version(subject, count if version == "latest" else int(version))
@@ -85,7 +91,8 @@ class Registry:
         if subject not in self.subjects or self.modes.get(subject) == "NONE":
             return []
         old = parse(self.schemas[self.subjects[subject][-1] - 1]["schema"])
-        result = ReaderWriterCompatibilityChecker().get_compatibility(parse(body["schema"]), old)
+        checker = ReaderWriterCompatibilityChecker()  # type: ignore[no-untyped-call]
+        result = checker.get_compatibility(parse(body["schema"]), old)
         return [] if result.compatibility == SchemaCompatibilityType.compatible else sorted(result.messages)
 
 
@@ -95,6 +102,7 @@ class Handler(BaseHTTPRequestHandler):
     def handle_any(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
         path = [unquote(part) for part in urlsplit(self.path).path.split("/") if part]
+        answer: object
         status, answer = 401, {"error_code": 401, "message": "Unauthorized"}
         if self.headers["Authorization"] in CREDENTIALS:
             status, answer = self.registry.answer(self.command, path, body)
@@ -112,6 +120,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    server = HTTPServer(("127.0.0.1", 0), Handler)
-    print(server.server_port, flush=True)
-    server.serve_forever()
+    plain, secure = (HTTPServer(("127.0.0.1", 0), Handler) for _ in range(2))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(sys.argv[1])
+    secure.socket = context.wrap_socket(secure.socket, server_side=True)
+    threading.Thread(target=secure.serve_forever, daemon=True).start()
+    print(plain.server_port, secure.server_port, flush=True)
+    plain.serve_forever()

@@ -1,4 +1,4 @@
-//! A table's columns, from the newest schemas of its topic.
+//! A table's columns, from the schemas of its topic.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -24,11 +24,16 @@ pub(crate) fn infer_columns(spec: &SourceSpec, declared: Option<&Schema>) -> Res
         return Ok(None);
     }
     let (spelling, wrong) = (&spec.spelling, |problem: &str| IngestError::Setup(problem.to_owned()));
-    let value = newest(spec, spelling.value_schema.as_deref(), spelling.value_subject.as_deref())?;
-    let value = value.ok_or_else(|| wrong("the registry has no schema for its values yet; list the columns"))?;
-    let root = value.schema.root;
-    let row = if spec.format.is_debezium() { value.schema.field(root, "after") } else { Some(root) };
-    let Some(fields) = row.and_then(|row| value.schema.fields(row)) else {
+    let values = versions(spec, spelling.value_schema.as_deref(), spelling.value_subject.as_deref())?;
+    if values.is_empty() {
+        return Err(wrong("the registry has no schema for its values yet; list the columns"));
+    }
+    let rows = values.iter().filter_map(|value| {
+        let root = value.schema.root;
+        let row = if spec.format.is_debezium() { value.schema.field(root, "after")? } else { root };
+        Some(columns_of(value, value.schema.fields(row)?, &mut Vec::new()))
+    });
+    let Some(columns) = rows.reduce(with_former) else {
         let untold = || wrong("its schema does not describe a row, as MongoDB's never does; list the columns");
         return declared.map(|_| None).ok_or_else(untold);
     };
@@ -36,7 +41,7 @@ pub(crate) fn infer_columns(spec: &SourceSpec, declared: Option<&Schema>) -> Res
         Some(declared) => declared.clone(),
         None => key_columns(spec)?,
     };
-    for column in columns_of(&value, fields, &mut Vec::new()) {
+    for column in columns {
         if schema.find(&column.name).is_none_or(|at| !schema.key.contains(&at))
             && ![DELETED, SOURCE_TIME].contains(&&*column.name)
         {
@@ -52,18 +57,38 @@ fn key_columns(spec: &SourceSpec) -> Result<Schema, IngestError> {
         _ => None,
     };
     let is_avro = spec.spelling.key_format == KeyFormat::Avro;
-    let key = is_avro.then(|| newest(spec, spec.spelling.key_schema.as_deref(), subject.as_deref())).transpose()?;
-    let columns = key.flatten().map_or(Vec::new(), |key| match key.schema.fields(key.schema.root) {
+    let key = is_avro.then(|| versions(spec, spec.spelling.key_schema.as_deref(), subject.as_deref())).transpose()?;
+    let columns = key.into_iter().flatten().next().map_or(Vec::new(), |key| match key.schema.fields(key.schema.root) {
         Some(fields) => columns_of(&key, fields, &mut Vec::new()),
         None => vec![Column::new(BARE_KEY, type_of(&key, key.schema.root, &mut Vec::new()))],
     });
     Ok(Schema { key: (0..columns.len()).collect(), columns })
 }
 
-fn newest(spec: &SourceSpec, file: Option<&Path>, subject: Option<&str>) -> Result<Option<Arc<Writer>>, IngestError> {
-    let (None, Some(subject)) = (file, subject) else { return file.map(Writer::from_file).transpose() };
-    let schema = Registry::new(&spec.settings).and_then(|registry| registry.latest(subject));
-    Ok(schema.map_err(|error| IngestError::Setup(error.to_string()))?.map(|schema| Writer::new(schema, None)))
+/// The newest first.
+fn versions(spec: &SourceSpec, file: Option<&Path>, subject: Option<&str>) -> Result<Vec<Arc<Writer>>, IngestError> {
+    let (None, Some(subject)) = (file, subject) else { return file.into_iter().map(Writer::from_file).collect() };
+    let schemas = Registry::new(&spec.settings).and_then(|registry| registry.versions(subject));
+    let schemas = schemas.map_err(|error| IngestError::Setup(error.to_string()))?;
+    Ok(schemas.into_iter().map(|schema| Writer::new(schema, None)).collect())
+}
+
+/// A field that a newer schema has dropped keeps its column, since old records and history have its values.
+fn with_former(mut columns: Vec<Column>, former: Vec<Column>) -> Vec<Column> {
+    fn merge(ty: &mut Type, former: Type) {
+        match (ty, former) {
+            (Type::Struct(fields), Type::Struct(former)) => *fields = with_former(std::mem::take(fields), former),
+            (Type::Array(inner), Type::Array(former)) | (Type::Map(inner), Type::Map(former)) => merge(inner, *former),
+            _ => {}
+        }
+    }
+    for column in former {
+        match Column::find(&columns, &column.name) {
+            Some(at) => merge(&mut columns[at].ty, column.ty),
+            None => columns.push(column),
+        }
+    }
+    columns
 }
 
 fn columns_of(writer: &Writer, fields: &[Field], within: &mut Vec<NodeId>) -> Vec<Column> {

@@ -17,7 +17,7 @@ pub(crate) use self::syntax::{is_blank, record_end};
 use self::value::Habits;
 use crate::IngestError;
 use crate::fields::Fields;
-use crate::json::{Json, rest_cell};
+use crate::json::{Json, PLAIN, key_of_message, rest_cell};
 use crate::time_pattern::TimePattern;
 
 #[derive(Clone)]
@@ -100,6 +100,18 @@ impl Csv {
         self.lay_out(Header { names: names.collect(), ..self.layout.header.clone() }, b"")
     }
 
+    /// A stray delimiter makes a value without its key columns look like one with them.
+    fn check_key(&self, value: &[u8], message_key: &[u8]) -> Result<(), String> {
+        for &at in self.schema.key.iter().filter(|&&at| self.has(at)) {
+            let mut own = RowBuilder::default();
+            self.cell(value, at, &mut own)?;
+            if own.finish().cell(0) != key_of_message(Some(message_key), &self.schema, PLAIN)?.cell(at) {
+                return Err("its key is not its message's; does a field lack quotes?".into());
+            }
+        }
+        Ok(())
+    }
+
     fn field<'a>(&self, value: &'a [u8], field: usize) -> Result<std::borrow::Cow<'a, str>, String> {
         content(&value[self.fields[field].clone()], self.layout.header.is_padded)
     }
@@ -144,7 +156,7 @@ impl Fields for Csv {
             ));
         }
         self.fields.resize(width, value.len()..value.len());
-        Ok(())
+        message_key.filter(|_| !self.habits.is_file).map_or(Ok(()), |key| self.check_key(value, key))
     }
 
     /// A missing or a stray delimiter shifts the fields after it, and a row that is cut short ends in part of one.

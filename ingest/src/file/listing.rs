@@ -33,6 +33,8 @@ pub(super) struct Listing {
     unread: BTreeMap<String, u64>,
     next_look: Option<Instant>,
     has_looked: bool,
+    /// A complete file that an earlier run left half applied.
+    interrupted: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,7 +79,19 @@ pub(super) struct Progress {
 impl Listing {
     pub fn new(pattern: Pattern, shape: Arc<Shape>, progress: BTreeMap<String, Progress>, mode: Mode) -> Self {
         let (seen, unread) = Default::default();
-        Self { pattern, shape, mode, progress, seen, unread, next_look: Some(Instant::now()), has_looked: false }
+        let interrupted =
+            progress.iter().find(|(_, it)| it.partial && it.digest.is_some()).map(|(name, _)| name.clone());
+        Self {
+            pattern,
+            shape,
+            mode,
+            progress,
+            seen,
+            unread,
+            next_look: Some(Instant::now()),
+            has_looked: false,
+            interrupted,
+        }
     }
 
     /// Looks for new and changed files, once all that was known has been read.
@@ -166,6 +180,12 @@ impl Listing {
 
     pub fn seen(&self, name: &str) -> (Stamp, Kind) {
         (self.seen[name].stamp, self.seen[name].kind)
+    }
+
+    /// The file to read next. No other may come between the halves of a complete one.
+    pub fn next(&self) -> Option<&String> {
+        let is_due = |name: &&String| self.unread.contains_key(*name) && self.progress[*name].partial;
+        self.interrupted.as_ref().filter(is_due).or_else(|| self.unread.keys().next())
     }
 
     /// In name order.

@@ -79,7 +79,7 @@ impl FileSource {
 
     /// Takes the next file a step further, unless it is of plain lines.
     fn step(&mut self, table: &mut dyn Target, bytes: usize) -> Result<bool, IngestError> {
-        let next = self.listing.unread().next().map(|(name, _)| name.to_owned());
+        let next = self.listing.next().cloned();
         let mut reading = match (self.reading.take(), next) {
             (Some(reading), _) => reading,
             (None, Some(name)) if self.listing.is_gone(&name) => {

@@ -22,7 +22,7 @@ fn every_delivery_is_applied_once_or_not_at_all() {
         for night in 0..5 {
             for (seller, held) in sellers.iter_mut().enumerate() {
                 let share = random.u8(1..10);
-                let rows = (0..200).filter_map(|sku| (random.u8(..10) < share).then(|| (sku, random.u8(..3))));
+                let rows = (0..200).filter_map(|sku| Some((sku, random.u8(..3))).filter(|_| random.u8(..10) < share));
                 let rows: BTreeMap<_, _> = rows.collect();
                 // The padding makes a file of many batches, between which a crash can fall.
                 let lines = rows.iter().map(|(sku, price)| format!("{sku},{price},{:6000}\n", "x")).join("");
@@ -45,4 +45,21 @@ fn every_delivery_is_applied_once_or_not_at_all() {
                              (SELECT count(*) FROM changes('feed') WHERE _op = 'delete') AS c";
         assert_eq!(rig.rows(counts), [json!([versions, set_aside, deletes])], "seed {seed}");
     }
+}
+
+#[test]
+fn no_file_comes_between_the_halves_of_an_interrupted_one() {
+    let mut rig = Rig::new(Rng::with_seed(0));
+    let file = |price: u8| {
+        format!("sku,price,padding\n{}", (0..300).map(|sku| format!("{sku},{price},{:6000}\n", "x")).join(""))
+    };
+    rig.scratch.write("1-b.csv", file(2));
+    let mut engine = rig.open(PIPELINE, &rig.store()).unwrap();
+    while engine.progress()[0].status.rows == 0 {
+        engine.step().unwrap();
+    }
+    assert!(engine.close().unwrap()[0].status.rows < 300);
+    rig.scratch.write("1-a.csv", file(1));
+    rig.run_with_upsets(PIPELINE);
+    assert_eq!(rig.rows("SELECT price, count(*) FROM feed GROUP BY 1"), [json!([1, 300])]);
 }
