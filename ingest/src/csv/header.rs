@@ -1,6 +1,7 @@
 //! Finds a CSV file's header and delimiter, and the column that each name stands for.
 
 use afterimage_model::{Schema, find_name};
+use hashbrown::HashSet;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +45,9 @@ impl Header {
         }
         let delimiters = declared.as_ref().map_or(DELIMITERS, std::slice::from_ref);
         let candidates = delimiters.iter().flat_map(|&delimiter| candidates(text, is_last, delimiter, path));
-        let named = |found: &Found| found.header.names.iter().filter(|name| column_of(name, schema).is_some()).count();
+        let folded = |name: &String| name.to_lowercase().replace([' ', '-'], "_");
+        let wanted: HashSet<_> = schema.columns.iter().map(|column| folded(&column.name)).collect();
+        let named = |found: &Found| found.header.names.iter().filter(|name| wanted.contains(&folded(name))).count();
         let scored = candidates.map(|found| (named(&found), found));
         let best = scored.min_by_key(|(named, found)| (std::cmp::Reverse(*named), found.start));
         let Some((1.., found)) = best else {
