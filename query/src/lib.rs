@@ -29,6 +29,7 @@ mod erase;
 mod error;
 mod export;
 mod form;
+mod lean;
 mod output;
 mod parameters;
 mod planner;

@@ -23,7 +23,7 @@ use futures::{StreamExt, TryStreamExt};
 use crate::error::Result;
 use crate::planner::Planner;
 use crate::view::{Plans, View};
-use crate::{Format, QueryError, bound_functions, output, parameters, schemas, system};
+use crate::{Format, QueryError, bound_functions, lean, output, parameters, schemas, system};
 
 /// What one thread of a scan may hold, with the batches that wait to be taken from it.
 const PARTITION_BYTES: u64 = 128 << 20;
@@ -33,6 +33,7 @@ const PARTITION_BYTES: u64 = 128 << 20;
 pub struct Service {
     store: Store,
     session: Arc<SessionState>,
+    lean: Arc<SessionState>,
     plans: Arc<Plans>,
 }
 
@@ -57,7 +58,8 @@ impl Service {
         options.optimizer.enable_round_robin_repartition = false;
         let threads = &mut options.execution.target_partitions;
         *threads = ((third / PARTITION_BYTES) as usize).clamp(1, *threads);
-        Ok(Self { store, session: Arc::new(builder.build()), plans: Arc::default() })
+        let session = Arc::new(builder.build());
+        Ok(Self { store, lean: Arc::new(lean::session(&session)), session, plans: Arc::default() })
     }
 
     /// Runs one statement on the newest commit. `parameters` are `$1`, `$2` and so on.
@@ -77,7 +79,12 @@ impl Service {
                 [] => logical,
                 _ => logical.with_param_values(parameters.to_vec())?,
             };
-            session.create_physical_plan(&logical).await
+            if !lean::suffices(&logical)? {
+                return session.create_physical_plan(&logical).await;
+            }
+            let mut lean = SessionState::clone(&self.lean);
+            lean.execution_props_mut().clone_from(session.execution_props());
+            lean.create_physical_plan(&logical).await
         };
         let physical = planned.await.map_err(QueryError::in_planning)?;
         Ok(Answer { batches: execute_stream(physical, session.task_ctx())? })

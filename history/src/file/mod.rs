@@ -9,6 +9,7 @@ mod drafts;
 mod evolve;
 mod fresh;
 mod layout;
+mod pages;
 mod plain;
 mod reader;
 

@@ -2,24 +2,20 @@
 
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use afterimage_model::Column;
 use arrow::array::{ArrayRef, new_null_array};
-use arrow::datatypes::Schema;
-use bytes::{Buf, Bytes};
+use arrow::datatypes::Fields;
+use bytes::Bytes;
 use itertools::Itertools;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
-    RowSelector,
-};
-use parquet::errors::ParquetError;
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
-use parquet::file::reader::{ChunkReader, Length};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection, RowSelector};
+use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 
 use super::evolve::evolve;
 use super::layout::{EXTENT_BYTES, FOOTER_KEY, Footer, extent_checksums};
+use super::pages::{ColumnPages, Pages};
 use crate::cache::{self, Recipe};
 use crate::manifest::{FileEntry, checksum};
 use crate::{Result, Store};
@@ -47,7 +43,9 @@ pub struct DataFile {
     leaves: Vec<Range<usize>>,
     block_rows: usize,
     extents: Vec<u8>,
-    metadata: ArrowReaderMetadata,
+    metadata: ParquetMetaData,
+    fields: Fields,
+    levels: Vec<OnceLock<FieldLevels>>,
     whole: Option<Bytes>,
 }
 
@@ -66,16 +64,17 @@ impl DataFile {
                 file.check(store, 0, &bytes[..entry.tail as usize])?;
                 file.whole = Some(bytes.clone());
             }
-            let size = file.metadata.metadata().memory_size() + 2 * bytes.len();
+            let size = file.metadata.memory_size() + 2 * bytes.len();
             Ok((file, size))
         })
     }
 
     fn parse(entry: &FileEntry, recipe: Recipe, tail: Bytes) -> Result<Self> {
-        let metadata = ParquetMetaDataReader::new()
+        let mut reader = ParquetMetaDataReader::new()
             .with_column_index_policy(PageIndexPolicy::Skip)
-            .with_offset_index_policy(PageIndexPolicy::Required)
-            .parse_and_finish(&Fetched(vec![(entry.tail, tail)]))?;
+            .with_offset_index_policy(PageIndexPolicy::Required);
+        reader.try_parse_sized(&tail, entry.bytes)?;
+        let metadata = reader.finish()?;
         let mut pairs = metadata.file_metadata().key_value_metadata().into_iter().flatten();
         let footer = pairs.find(|pair| pair.key == FOOTER_KEY).and_then(|pair| pair.value.as_deref());
         let Footer { columns, block_rows, blocks, extents } = serde_json::from_str(footer.unwrap_or_default())?;
@@ -92,75 +91,122 @@ impl DataFile {
         let first_leaves = (0..=columns.len()).map(|column| roots.partition_point(|&root| root < column));
         let leaves = first_leaves.tuple_windows().map(|(first, end)| first..end).collect();
 
-        let schema = Schema::new(columns.iter().map(Column::to_arrow).collect::<Vec<_>>());
-        let metadata =
-            ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new().with_schema(Arc::new(schema)))?;
+        let (fields, levels) = (columns.iter().map(Column::to_arrow).collect(), vec![OnceLock::new(); columns.len()]);
         let (path, tail) = (entry.path.clone(), entry.tail);
-        Ok(Self { recipe, blocks, path, tail, columns, leaves, block_rows, extents, metadata, whole: None })
+        Ok(Self {
+            recipe,
+            blocks,
+            path,
+            tail,
+            columns,
+            leaves,
+            block_rows,
+            extents,
+            metadata,
+            fields,
+            levels,
+            whole: None,
+        })
     }
 
     /// One array for each of the blocks, which ascend, in the type that the column has now.
     pub fn decode(&self, store: &Store, column: &Column, blocks: &[usize]) -> Result<Vec<ArrayRef>> {
-        let Some(stored) = self.columns.iter().position(|stored| stored.id == column.id) else {
-            let nulls = |&block: &usize| new_null_array(&column.ty.to_arrow(), self.blocks[block].rows.len());
-            return Ok(blocks.iter().map(nulls).collect());
-        };
         let mut arrays = Vec::with_capacity(blocks.len());
         for adjacent in blocks.chunk_by(|&a, &b| a + 1 == b && self.blocks[a].group == self.blocks[b].group) {
             let (first, last) = (&self.blocks[adjacent[0]], &self.blocks[adjacent[adjacent.len() - 1]]);
-            let rows = first.rows.start..last.rows.end;
-            let pages = self.fetch(store, stored, first.group, &rows)?;
-            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(pages, self.metadata.clone())
-                .with_row_groups(vec![first.group])
-                .with_projection(ProjectionMask::leaves(self.metadata.parquet_schema(), self.leaves[stored].clone()))
-                .with_row_selection(RowSelection::from(vec![
-                    RowSelector::skip(rows.start),
-                    RowSelector::select(rows.len()),
-                ]))
-                .with_row_selection_policy(RowSelectionPolicy::Selectors)
-                .with_batch_size(self.block_rows)
-                .build()
-                .map_err(|error| store.damaged(&self.path, error))?;
-            for batch in reader {
-                let batch = batch.map_err(|error| store.damaged(&self.path, error))?;
-                arrays.push(evolve(batch.column(0), &self.columns[stored].ty, &column.ty)?);
-            }
-        }
-        if arrays.len() != blocks.len() {
-            return Err(store.damaged(&self.path, "it has fewer rows than its footer says"));
+            arrays.extend(self.decode_in_group(store, column, first.group, first.rows.start..last.rows.end)?);
         }
         Ok(arrays)
     }
 
-    /// The dictionaries of a column, and its pages that hold the rows.
-    fn fetch(&self, store: &Store, column: usize, group: usize, rows: &Range<usize>) -> Result<Fetched> {
-        if let Some(whole) = &self.whole {
-            return Ok(Fetched(vec![(0, whole.clone())]));
+    /// Some rows of one block, counted from its start.
+    pub fn decode_part(&self, store: &Store, column: &Column, block: usize, rows: Range<usize>) -> Result<ArrayRef> {
+        let Block { group, rows: Range { start, .. }, .. } = self.blocks[block];
+        Ok(self.decode_in_group(store, column, group, start + rows.start..start + rows.end)?.remove(0))
+    }
+
+    /// The rows, in arrays as long as a block.
+    fn decode_in_group(
+        &self,
+        store: &Store,
+        column: &Column,
+        group: usize,
+        rows: Range<usize>,
+    ) -> Result<Vec<ArrayRef>> {
+        let lengths = rows.clone().step_by(self.block_rows).map(|first| self.block_rows.min(rows.end - first));
+        let Some(stored) = self.columns.iter().position(|stored| stored.id == column.id) else {
+            return Ok(lengths.map(|length| new_null_array(&column.ty.to_arrow(), length)).collect());
+        };
+        let (pages, first_row) = self.fetch(store, stored, group, &rows)?;
+        let selection =
+            RowSelection::from(vec![RowSelector::skip(rows.start - first_row), RowSelector::select(rows.len())]);
+        let batch_rows = self.block_rows.min(rows.len());
+        let reader = ParquetRecordBatchReader::try_new_with_row_groups(
+            self.levels(stored)?,
+            &pages,
+            batch_rows,
+            Some(selection),
+        );
+        let mut arrays = Vec::new();
+        for batch in reader.map_err(|error| store.damaged(&self.path, error))? {
+            let batch = batch.map_err(|error| store.damaged(&self.path, error))?;
+            arrays.push(evolve(batch.column(0), &self.columns[stored].ty, &column.ty)?);
         }
-        let metadata = self.metadata.metadata();
-        let index = metadata.offset_index().ok_or_else(|| store.damaged(&self.path, "it has no page index"))?;
-        let mut wanted = Vec::new();
-        for leaf in self.leaves[column].clone() {
-            let pages = index[group][leaf].page_locations();
-            let first = pages.partition_point(|page| page.first_row_index as usize <= rows.start) - 1;
-            // The reader of a list looks into the next page to see that its last row has ended.
-            let beyond = usize::from(self.columns[column].ty.is_nested());
-            let end = pages.partition_point(|page| (page.first_row_index as usize) < rows.end) + beyond;
-            let last = &pages[end.min(pages.len()) - 1];
-            wanted.push(metadata.row_group(group).column(leaf).byte_range().0..pages[0].offset as u64);
-            wanted.push(pages[first].offset as u64..last.offset as u64 + last.compressed_page_size as u64);
+        if !arrays.iter().map(|array| array.len()).eq(lengths) {
+            return Err(store.damaged(&self.path, "it has other rows than its footer says"));
         }
-        let unit = if store.local_path().is_some() { EXTENT_BYTES as u64 } else { SEGMENT_BYTES };
-        let extents = wanted
-            .into_iter()
-            .filter(|range| !range.is_empty())
-            .map(|range| range.start / unit * unit..range.end.next_multiple_of(unit).min(self.tail))
-            .coalesce(|a, b| if b.start <= a.end { Ok(a.start..b.end) } else { Err((a, b)) });
-        let fetched = extents.map(|range| {
-            let start = range.start;
-            Ok((start, if unit == SEGMENT_BYTES { self.segments(store, range)? } else { self.read(store, range)? }))
+        Ok(arrays)
+    }
+
+    fn levels(&self, column: usize) -> Result<&FieldLevels> {
+        if let Some(levels) = self.levels[column].get() {
+            return Ok(levels);
+        }
+        let schema = self.metadata.file_metadata().schema_descr();
+        let mask = ProjectionMask::leaves(schema, self.leaves[column].clone());
+        let levels = parquet_to_arrow_field_levels(schema, mask, Some(&self.fields))?;
+        Ok(self.levels[column].get_or_init(|| levels))
+    }
+
+    /// The dictionaries of a column, its pages that hold the rows, and the row at which those begin.
+    fn fetch(
+        &self,
+        store: &Store,
+        column: usize,
+        group: usize,
+        rows: &Range<usize>,
+    ) -> Result<(ColumnPages<'_>, usize)> {
+        let index = self.metadata.offset_index().ok_or_else(|| store.damaged(&self.path, "it has no page index"))?;
+        let leaves = self.leaves[column].clone();
+        let starts = |leaf: usize| index[group][leaf].page_locations().iter().map(|page| page.first_row_index as usize);
+        // A page that fills up ends early, so the leaves of a nested column need not break at the same rows.
+        let is_shared =
+            |&row: &usize| row <= rows.start && leaves.clone().skip(1).all(|leaf| starts(leaf).contains(&row));
+        let first_row = starts(leaves.start).rfind(is_shared).unwrap_or_default();
+        let pages = leaves.clone().map(|leaf| {
+            let (chunk, places) = (self.metadata.row_group(group).column(leaf), index[group][leaf].page_locations());
+            let first = &places[places.partition_point(|page| (page.first_row_index as usize) < first_row)];
+            let last = &places[places.partition_point(|page| (page.first_row_index as usize) < rows.end) - 1];
+            let dictionary = chunk.byte_range().0..places[0].offset as u64;
+            let data = first.offset as u64..last.offset as u64 + last.compressed_page_size as u64;
+            let mut pages = Pages::default();
+            for range in [dictionary, data].into_iter().filter(|range| !range.is_empty()) {
+                pages.append(chunk, self.bytes(store, range)?).map_err(|error| store.damaged(&self.path, error))?;
+            }
+            Ok(pages)
         });
-        fetched.collect::<Result<_>>().map(Fetched)
+        let (first_leaf, leaves) = (leaves.start, pages.collect::<Result<_>>()?);
+        Ok((ColumnPages { file: &self.metadata, first_leaf, leaves, rows: rows.end - first_row }, first_row))
+    }
+
+    fn bytes(&self, store: &Store, range: Range<u64>) -> Result<Bytes> {
+        let around = |unit: u64| range.start / unit * unit..range.end.next_multiple_of(unit).min(self.tail);
+        let (start, bytes) = match (&self.whole, store.local_path()) {
+            (Some(whole), _) => (0, whole.clone()),
+            (None, Some(_)) => (around(EXTENT_BYTES as u64).start, self.read(store, around(EXTENT_BYTES as u64))?),
+            (None, None) => (around(SEGMENT_BYTES).start, self.segments(store, around(SEGMENT_BYTES))?),
+        };
+        Ok(bytes.slice((range.start - start) as usize..(range.end - start) as usize))
     }
 
     fn segments(&self, store: &Store, range: Range<u64>) -> Result<Bytes> {
@@ -195,35 +241,5 @@ fn read_exactly(store: &Store, path: &str, range: Range<u64>) -> Result<Bytes> {
         Ok(_) => Err(store.damaged(path, "it is cut short")),
         Err(error) if error.kind() == ErrorKind::NotFound => Err(store.missing(path)),
         Err(error) => Err(store.failed("read", path)(error)),
-    }
-}
-
-/// Checked parts of a file, each with its offset, in ascending order.
-struct Fetched(Vec<(u64, Bytes)>);
-
-impl Fetched {
-    fn rest(&self, start: u64, at_least: usize) -> Result<Bytes, ParquetError> {
-        let part = self.0.iter().rfind(|(offset, _)| *offset <= start);
-        let part = part.filter(|(offset, bytes)| (start - offset) as usize + at_least <= bytes.len());
-        let rest = part.map(|(offset, bytes)| bytes.slice((start - offset) as usize..));
-        rest.ok_or_else(|| ParquetError::General(format!("its index leaves out byte {start}")))
-    }
-}
-
-impl Length for Fetched {
-    fn len(&self) -> u64 {
-        self.0.last().map_or(0, |(offset, bytes)| offset + bytes.len() as u64)
-    }
-}
-
-impl ChunkReader for Fetched {
-    type T = bytes::buf::Reader<Bytes>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        self.rest(start, 0).map(Buf::reader)
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        self.rest(start, length).map(|rest| rest.slice(..length))
     }
 }

@@ -1,5 +1,6 @@
 //! All the versions of some keys, merged from every run. Columns are decoded only when asked for.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,12 +9,18 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, new_empty_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::interleave;
 use arrow::datatypes::{Int32Type, TimestampMicrosecondType};
+use itertools::Itertools;
 
 use super::ranges::touching;
 use super::{Cells, KeyRange, Table};
 use crate::Result;
 use crate::cache::{self, Recipe};
 use crate::file::{DataFile, Meta, op_of};
+
+/// Up to this many versions are a lookup.
+const LOOKUP_ROWS: usize = 64;
+/// Lookups in a smaller table, such as the right side of a join, soon have all its blocks in the cache.
+const SMALL_TABLE_BYTES: u64 = 4 << 20;
 
 /// A block among those of the slice, and a row in it.
 type Place = (u32, u32);
@@ -109,9 +116,9 @@ impl Slice {
     pub fn cells(&self, index: usize) -> Result<Arc<Cells>> {
         let column = &self.blocks.table.schema().columns[index];
         cache::through(self.blocks.table.cache(), Recipe::of((self.recipe, column.id, &column.ty)), || {
-            let arrays = self.blocks.decode(column, &self.order.places)?;
-            let set = self.set(column, &arrays);
-            let cells = Cells::new(gather(column, &arrays, set.set_indices().map(|at| self.order.places[at]))?, &set);
+            let (arrays, places) = self.blocks.decode(column, &self.order.places)?;
+            let set = self.set(column, &arrays, &places);
+            let cells = Cells::new(gather(column, &arrays, set.set_indices().map(|at| places[at]))?, &set);
             let bytes = cells.bytes();
             Ok((cells, bytes))
         })
@@ -125,19 +132,19 @@ impl Slice {
 
     /// Like [`Slice::stored`], but a version that is marked `filled` has the value then in force.
     pub(crate) fn stored_or_filled(&self, column: &Column, versions: &[(u32, bool)]) -> Result<ArrayRef> {
-        let arrays = self.blocks.decode(column, &self.order.places)?;
-        let set = versions.iter().any(|(_, filled)| *filled).then(|| self.set(column, &arrays));
+        let (arrays, places) = self.blocks.decode(column, &self.order.places)?;
+        let set = versions.iter().any(|(_, filled)| *filled).then(|| self.set(column, &arrays, &places));
         let places = versions.iter().map(|&(version, filled)| {
             let setter =
                 set.as_ref().filter(|_| filled).and_then(|set| (0..=version).rfind(|&at| set.value(at as usize)));
-            self.order.places[setter.unwrap_or(version) as usize]
+            places[setter.unwrap_or(version) as usize]
         });
         gather(column, &arrays, places)
     }
 
     /// Which versions set the column.
-    fn set(&self, column: &Column, arrays: &[ArrayRef]) -> BooleanBuffer {
-        let Order { places, whole, cleared, .. } = &*self.order;
+    fn set(&self, column: &Column, arrays: &[ArrayRef], places: &[Place]) -> BooleanBuffer {
+        let Order { whole, cleared, .. } = &*self.order;
         let nulls: Vec<_> = arrays.iter().map(|array| array.nulls()).collect();
         let cleared = cleared[cleared.partition_point(|(id, _)| *id < column.id)..].iter();
         let mut cleared = cleared.take_while(|(id, _)| *id == column.id).map(|&(_, at)| at as usize).peekable();
@@ -154,11 +161,29 @@ impl Blocks {
         self.files.iter().map(|(_, blocks)| blocks.len()).sum()
     }
 
-    /// One array for each block. Those that hold none of the places are left empty.
-    fn decode(&self, column: &Column, places: &[Place]) -> Result<Vec<ArrayRef>> {
+    /// Arrays that hold the places, and where the places are in them.
+    fn decode<'a>(&self, column: &Column, places: &'a [Place]) -> Result<(Vec<ArrayRef>, Cow<'a, [Place]>)> {
+        if places.len() <= LOOKUP_ROWS && self.table.decoded_bytes() > SMALL_TABLE_BYTES {
+            return self.decode_parts(column, places);
+        }
         let mut wanted = vec![false; self.count()];
         places.iter().for_each(|&(block, _)| wanted[block as usize] = true);
-        self.decode_wanted(column, &wanted)
+        Ok((self.decode_wanted(column, &wanted)?, places.into()))
+    }
+
+    /// The next lookup will hardly be in the same block, so only the rows needed are decoded, and none is cached.
+    fn decode_parts(&self, column: &Column, places: &[Place]) -> Result<(Vec<ArrayRef>, Cow<'static, [Place]>)> {
+        let blocks = self.files.iter().flat_map(|(file, blocks)| blocks.iter().map(move |&block| (file, block)));
+        let (mut arrays, mut moved) = (Vec::new(), places.to_vec());
+        for ((file, block), slot) in blocks.zip(0..) {
+            let rows = places.iter().filter(|place| place.0 == slot).map(|place| place.1);
+            let Some((first, last)) = rows.minmax().into_option() else { continue };
+            for (to, from) in moved.iter_mut().zip(places).filter(|(_, from)| from.0 == slot) {
+                *to = (arrays.len() as u32, from.1 - first);
+            }
+            arrays.push(file.decode_part(&self.table.store, column, block, first as usize..last as usize + 1)?);
+        }
+        Ok((arrays, moved.into()))
     }
 
     fn decode_wanted(&self, column: &Column, wanted: &[bool]) -> Result<Vec<ArrayRef>> {
@@ -190,7 +215,8 @@ impl Blocks {
     }
 
     fn values(&self, column: &Column, places: &[Place]) -> Result<ArrayRef> {
-        gather(column, &self.decode(column, places)?, places.iter().copied())
+        let (arrays, places) = self.decode(column, places)?;
+        gather(column, &arrays, places.iter().copied())
     }
 
     fn merge(&self, ranges: &[KeyRange]) -> Result<Order> {

@@ -40,6 +40,15 @@ fn a_dense_run_holds_every_version_and_spares_earlier_readers() {
     let compacted = reopen(&folder).snapshot().unwrap().unwrap();
     assert_eq!(compacted.table(ITEMS).unwrap().run_count(), 1);
     assert_history(&compacted, &feed);
+    for held in feed.expected().into_iter().step_by(499) {
+        let mut found = Vec::new();
+        let mut each = |batch| {
+            found = batch;
+            Ok(())
+        };
+        compacted.table(ITEMS).unwrap().latest_in(vec![KeyRange::with_prefix(&held.key)], &mut each).unwrap();
+        assert_eq!(found, [held]);
+    }
 }
 
 #[test]
