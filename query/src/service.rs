@@ -43,10 +43,10 @@ pub struct Answer {
 }
 
 impl Service {
-    /// A third of `memory_bytes` caches the store, and a third is for sorts, joins and aggregates, which then spill.
+    /// Up to a third of `memory_bytes` caches the store. A third is for sorts, joins and aggregates, which then spill.
     pub fn new(store: Store, memory_bytes: u64) -> Result<Self> {
         let third = memory_bytes / 3;
-        store.set_cache_bytes(third);
+        store.set_cache_bytes(third.saturating_sub(PARTITION_BYTES / 3).max(third / 4));
         let pool = Arc::new(FairSpillPool::new(third as usize));
         let mut builder =
             session_builder().with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?);

@@ -28,6 +28,8 @@ pub enum Effort {
     Patient,
     /// Small, on every core.
     Full,
+    /// On every core, and several times slower for a tenth less text.
+    Utmost,
 }
 
 pub struct DenseWriter<'a> {
@@ -90,7 +92,7 @@ impl<'a> DenseWriter<'a> {
         let arrays = self.waiting.iter_mut().map(whole).collect::<Result<Vec<_>, _>>()?;
         let encode = |(column, values)| encode(column, values, self.block_rows, self.effort);
         let chunks: Vec<_> = match self.effort {
-            Effort::Full => self.columns.par_iter().zip(&arrays).map(encode).collect::<Result<_>>()?,
+            Effort::Full | Effort::Utmost => self.columns.par_iter().zip(&arrays).map(encode).collect::<Result<_>>()?,
             _ => self.columns.iter().zip(&arrays).map(encode).collect::<Result<_>>()?,
         };
         let keys = arrays[Meta::Key as usize].as_binary::<i32>();
@@ -140,7 +142,7 @@ fn encode(column: &Column, values: &ArrayRef, block_rows: usize, effort: Effort)
             best = (bytes, encoding);
         }
     }
-    encode(values, best.1, 6)
+    encode(values, best.1, if effort == Effort::Utmost { 14 } else { 6 })
 }
 
 fn candidates(ty: &Type) -> &'static [Encoding] {

@@ -69,7 +69,7 @@ impl Merge {
                 None => slice.stored_or_filled(&columns[index], &kept).map(Some),
             };
             let arrays: Result<Option<_>> = match self.effort {
-                Effort::Full => (0..columns.len()).into_par_iter().map(column).collect(),
+                Effort::Full | Effort::Utmost => (0..columns.len()).into_par_iter().map(column).collect(),
                 _ => (0..columns.len()).map(column).collect(),
             };
             let Some(arrays) = arrays? else { return Ok(()) };

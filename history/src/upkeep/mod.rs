@@ -167,7 +167,7 @@ impl Shared {
             format!("{} in {files} file{}", ByteSize(bytes).display().si(), if files == 1 { "" } else { "s" })
         };
         let before = size(self.head.snapshot());
-        let effort = if self.is_fed.load(Ordering::Relaxed) { Effort::Patient } else { Effort::Full };
+        let effort = if self.is_fed.load(Ordering::Relaxed) { Effort::Patient } else { Effort::Utmost };
         let relations = self.head.snapshot().manifest.tables.keys().copied().collect_vec();
         for id in relations {
             let mut is_blocked = true;
