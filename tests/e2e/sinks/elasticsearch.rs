@@ -219,6 +219,33 @@ fn a_live_change_overtakes_a_slow_fill_which_a_second_process_takes_over() {
 
 #[test]
 #[ignore = "needs tests/servers"]
+fn a_price_overtakes_the_fan_out_that_was_committed_with_it() {
+    let index = Index::new();
+    let tables = format!(
+        "{ITEMS} CREATE TABLE shops (code STRING PRIMARY KEY, name STRING)
+                 WITH (FILE = 'shops.jsonl', VALUE_FORMAT = 'DEBEZIUM_JSON');
+         CREATE TABLE offers AS SELECT i.id, i.price, s.name FROM items i JOIN shops s ON i.shop = s.code;"
+    );
+    let scratch = Scratch::new(&pipeline(&tables, "offers", &index, ", MAX_RATE = 1000000"));
+    send(&scratch, "shops", "c", [json!({"code": "a", "name": "old"})]);
+    send(&scratch, "items", "c", (1..=3000).map(|id| item(id, "a", 1)));
+    scratch.run_once(0);
+    send(&scratch, "shops", "u", [json!({"code": "a", "name": "new"})]);
+    send(&scratch, "items", "u", [item(3000, "a", 2)]);
+    assert_eq!(scratch.call(&["run", "pipeline.sql", "--once", "--role", "pipeline"]).status, 0);
+
+    edit(&scratch, "MAX_RATE = 1000000", "MAX_RATE = 10");
+    let mut slow = scratch.start(&["run", "pipeline.sql", "--role", "sinks"]);
+    let row = |id: i64| index.call(Method::GET, &format!("{{}}/_doc/{id}"), Value::Null)["_source"].take();
+    wait_for(|| (row(3000)["price"] == 2).then_some(()).ok_or_else(|| slow.log()));
+    assert_eq!((slow.stop(), &row(2999)["name"]), (0, &json!("old")));
+    edit(&scratch, ", MAX_RATE = 10", "");
+    scratch.run_once(0);
+    assert!(index.held().values().all(|row| row["name"] == "new"));
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
 fn verify_mends_edits_by_hand_and_a_foreign_version_is_reported() {
     let index = Index::new();
     let scratch = indexing(&index, "");
