@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import backfill, cargo, formats, freshness, history, ingest, mongodb, mysql
+from bench import backfill, cargo, formats, freshness, history, ingest, mongodb, mysql, streams
 from bench.afterimage import Afterimage
 from bench.measure import BenchError
 from bench.shop import Shop
@@ -20,15 +20,14 @@ DATABASES = {"mysql": mysql.run, "mongodb": mongodb.run}
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description="Benchmarks afterimage beside its peers.")
     add = parser.add_argument
-    add(
-        "workload",
-        choices=["load", "nightly", "sale", "fan-out", "history", "freshness", "backfill", "formats", *DATABASES],
-    )
+    of_shop = ["load", "nightly", "sale", "fan-out", "history", "freshness", "backfill", "formats"]
+    add("workload", choices=[*of_shop, *DATABASES, *streams.WORKLOADS])
     add("--products", type=int, default=200_000, help="default: %(default)s")
     add("--nights", type=int, help="counting the load; default: 30 for history, otherwise 10")
     add("--shape", choices=["mysql", "mongodb"], default="mysql", help="of product events; default: %(default)s")
     add("--rate", type=int, default=5000, help="changes a second, for freshness; default: %(default)s")
     add("--seconds", type=int, default=15, help="of each phase of freshness; default: %(default)s")
+    add("--records", type=int, default=2_000_000, help="of a stream workload; default: %(default)s")
     add("--seed", type=int, default=1)
     add("--runs", type=int, default=5, help="timed runs of each engine or query; default: %(default)s")
     add("--peers", nargs="*", choices=list(ingest.PEERS), help="default: every peer that can run the workload")
@@ -45,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     binary = arguments.binary.resolve() if arguments.binary else cargo.build("afterimage", "--bin=afterimage")
-    is_generated = arguments.workload not in DATABASES
+    is_generated = arguments.workload not in (*DATABASES, *streams.WORKLOADS)
     generator = cargo.build("afterimage-shop", "--example=generate") if is_generated else None
     if arguments.cores:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
@@ -55,6 +54,9 @@ def main() -> None:
     cargo.BENCH_FOLDER.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=f"{arguments.workload}-", dir=cargo.BENCH_FOLDER))
     try:
+        if arguments.workload in streams.WORKLOADS:
+            streams.run(arguments.workload, binary, folder, arguments.records, arguments.seed, arguments.runs)
+            return
         if generator is None:
             DATABASES[arguments.workload](
                 binary, folder, arguments.products, (arguments.nights or 10) - 1, arguments.runs

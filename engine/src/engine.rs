@@ -134,6 +134,7 @@ impl Engine {
             is_saved,
             _lock,
         };
+        engine.replay()?;
         for ticket in left {
             match ticket.request {
                 Request::Retry => ticket.reply(Ok(engine.retry()?.to_string()))?,
@@ -141,6 +142,21 @@ impl Engine {
             }
         }
         Ok(engine)
+    }
+
+    /// Has each new or edited operator read its inputs' history. A crash resumes it.
+    fn replay(&mut self) -> Result<()> {
+        while let Some(replay) = self.dataflow.next_replay() {
+            self.finish_backlog()?;
+            self.await_commit()?;
+            let input = self.snapshot().table(replay.relation)?.uncached();
+            self.dataflow.replay(&replay, input.states(replay.after.as_deref(), replay.needs_every_version)?)?;
+            if self.should_save() { self.commit_and_save() } else { self.commit() }?;
+            if self.dataflow.next_replay().is_none() {
+                self.finish_backlog()?;
+            }
+        }
+        Ok(())
     }
 
     /// Does a little work, or waits a moment for some. After an error the engine must be dropped.
@@ -153,7 +169,7 @@ impl Engine {
         }
         let backlog = self.dataflow.backlog();
         let has_read = self.budget.may_read(backlog) && self.sources.read(&mut self.dataflow, self.budget.read)?;
-        self.progressed |= has_read;
+        self.progressed |= has_read | self.sources.note_paces(&mut self.dataflow);
         let situation = Situation {
             pending_bytes: self.dataflow.pending_bytes(),
             state_bytes: self.dataflow.memory_bytes(),
@@ -247,7 +263,7 @@ impl Engine {
             };
             Progress { relation: table.relation.clone(), status }
         });
-        progress.collect()
+        progress.filter(|table| !table.relation.is_internal() || table.status.rejected > 0).collect()
     }
 
     /// The newest durable commit.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use afterimage_ingest::{Flow, IngestError, Mode, Shared, Source};
-use afterimage_join::Dataflow;
+use afterimage_join::{Dataflow, Pace};
 use afterimage_model::{Checkpoint, RelationId};
 use afterimage_sql::{Body, Pipeline};
 
@@ -12,6 +12,9 @@ use crate::error::{EngineError, Result};
 
 /// A live source waits no longer than this behind one that has a backlog.
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// Streams wait no longer than this for a table whose source has yet to say how much it holds.
+const FIRST_WORD: Duration = Duration::from_secs(10);
 
 pub(crate) struct Sources {
     all: Vec<Running>,
@@ -28,6 +31,11 @@ struct Running {
     is_looked_up: bool,
     last_read: Instant,
     has_ended: bool,
+    /// It had nothing more when it was last read.
+    is_caught_up: bool,
+    /// A stream reads it by time, and it has not caught up since the start. Streams wait for it.
+    loading_since: Option<Instant>,
+    waits_for_tables: bool,
 }
 
 impl Sources {
@@ -48,6 +56,9 @@ impl Sources {
                 is_looked_up,
                 last_read: Instant::now(),
                 has_ended: false,
+                is_caught_up: false,
+                loading_since: dataflow.is_read_by_time(table).then(Instant::now),
+                waits_for_tables: relation.schema.is_stream() && !dataflow.is_read_by_time(table),
             });
         }
         Ok(Self { all: sources, mode, idle_at: None })
@@ -59,8 +70,11 @@ impl Sources {
             let has_waited = running.last_read.elapsed() > LONGEST_WAIT;
             (!has_waited, dataflow.status(running.table).complete_through, !running.is_looked_up)
         });
+        let is_loading = self.all.iter().any(|running| running.loading_since.is_some() && !running.has_ended);
         let mut has_read = false;
-        for running in self.all.iter_mut().filter(|running| !running.has_ended) {
+        for running in
+            self.all.iter_mut().filter(|running| !(running.has_ended || is_loading && running.waits_for_tables))
+        {
             has_read = has_read || running.read(dataflow, bytes)?;
         }
         for running in self.all.iter_mut().filter(|running| !running.has_ended && running.source.must_follow()) {
@@ -85,6 +99,14 @@ impl Sources {
         self.all.iter().for_each(|running| dataflow.status(running.table).backlog = running.source.backlog());
     }
 
+    /// `true` if any has changed, which may close windows.
+    pub fn note_paces(&self, dataflow: &mut Dataflow) -> bool {
+        self.all.iter().fold(false, |changed, running| {
+            let pace = Pace { caught_up: running.is_caught_up, partitions: running.source.partitions() };
+            dataflow.set_pace(running.table, pace) | changed
+        })
+    }
+
     pub fn note_progress(&self, checkpoint: &mut Checkpoint) {
         checkpoint.sources.extend(self.all.iter().map(|running| (running.id, running.source.progress())));
     }
@@ -106,6 +128,10 @@ impl Running {
         match flow {
             Ok(flow) => {
                 self.has_ended = flow == Flow::Finished;
+                let left = (flow == Flow::Idle).then(|| self.source.backlog());
+                self.is_caught_up = self.has_ended || left == Some(Some(0));
+                self.loading_since
+                    .take_if(|since| self.is_caught_up || left == Some(None) && since.elapsed() > FIRST_WORD);
                 Ok(flow == Flow::Read)
             }
             Err(cause @ IngestError::Table(_)) => Err(EngineError::Source { table: self.name.clone(), cause }),

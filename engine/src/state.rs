@@ -71,7 +71,7 @@ pub(crate) fn recover(
     saved: Option<&Label>,
     budget: &Budget,
 ) -> Result<()> {
-    for (at, table) in pipeline.tables.iter().enumerate() {
+    for (at, table) in pipeline.tables.iter().enumerate().filter(|(_, table)| !table.relation.schema.is_stream()) {
         snapshot.latest(table.relation.id, saved.map(|label| label.stamp.number), &mut |latest| {
             dataflow.load(at, latest)?;
             if dataflow.memory_bytes() > budget.state {

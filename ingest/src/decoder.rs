@@ -22,6 +22,7 @@ pub(crate) struct Message<'a> {
     /// The message's timestamp, or else the time of reading.
     pub time: Micros,
     pub partition: Option<i32>,
+    pub offset: Option<i64>,
 }
 
 pub(crate) enum Event {
@@ -62,6 +63,9 @@ pub(crate) fn decoders(
 ) -> Result<NewDecoder, IngestError> {
     fn copies_of(decoder: impl Decoder + Clone + Sync + 'static) -> NewDecoder {
         Box::new(move || Box::new(decoder.clone()))
+    }
+    if schema.is_stream() {
+        return crate::stream::stream_decoders(schema, spec, avro);
     }
     let schema = Arc::new(schema.clone());
     let keys = KeyReader::new(&schema, spec, avro);

@@ -37,6 +37,7 @@ pub(crate) struct Frame {
     pub value: Option<Range<usize>>,
     pub time: Option<Micros>,
     pub partition: Option<i32>,
+    pub offset: Option<i64>,
     /// Its offset or line.
     pub place: u64,
     /// Why it cannot even be decoded.
@@ -75,6 +76,7 @@ impl Batch {
             value: bytes(&frame.value),
             time: frame.time.unwrap_or(now),
             partition: frame.partition,
+            offset: frame.offset,
         }
     }
 
@@ -170,7 +172,7 @@ impl Feed {
         let now = time::now();
         let time = reject.message_time.unwrap_or(now);
         let value = Some(reject.record.as_slice()).filter(|value| !value.is_empty());
-        let message = Message { key: reject.message_key.as_deref(), value, time, partition: None };
+        let message = Message { key: reject.message_key.as_deref(), value, time, partition: None, offset: None };
         self.avro.iter().try_for_each(|catalog| catalog.fetch(message))?;
         self.records(message, now.max(time))
     }

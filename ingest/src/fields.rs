@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use afterimage_model::{Edit, Key, Micros, Probe, Record, Row, RowBuilder, Schema, cell, key};
+use afterimage_model::{Edit, Key, Micros, Probe, Record, Row, RowBuilder, Schema, TimePattern, cell, key};
 use afterimage_sql::SourceSpec;
 
 use crate::IngestError;
 use crate::decoder::{Decoder, Event, Message, Provenance};
 use crate::json::{PLAIN, key_of_message};
-use crate::time_pattern::{TimePattern, time_in_cell};
+use crate::time_column::{time_column, time_in_cell};
 
 /// One format's view of a value. The methods after [`Fields::split`] are given the value that it was.
 pub(crate) trait Fields: Send {
@@ -115,7 +115,7 @@ pub(crate) struct Upserts<F> {
 
 impl<F: Fields> Upserts<F> {
     pub fn new(fields: F, schema: Arc<Schema>, spec: &SourceSpec) -> Result<Self, IngestError> {
-        Ok(Self { rows: RowReader::new(fields, schema, spec), time_column: TimePattern::of_column(spec)? })
+        Ok(Self { rows: RowReader::new(fields, schema, spec), time_column: time_column(spec)? })
     }
 
     /// The key columns, where the value does not have them all.
@@ -141,7 +141,7 @@ impl<F: Fields> Upserts<F> {
         };
         self.rows.fields.split(value, message.key)?;
         let (outside, (is_deleted, source_time)) = (self.outside_key(message)?, self.rows.fields.flattened(value));
-        let (key, edit) = match is_deleted {
+        let (key, edit) = match is_deleted && !self.rows.schema.key.is_empty() {
             true => (self.rows.key(value, outside.as_ref())?, Edit::Delete),
             false => self.rows.image(value, outside.as_ref(), held, false)?,
         };

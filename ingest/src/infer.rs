@@ -9,8 +9,9 @@ use crate::IngestError;
 pub fn infer_columns(spec: &SourceSpec, declared: Option<&Schema>) -> Result<Option<Schema>, IngestError> {
     match (&spec.origin, declared) {
         (Origin::Mongo(collection), None) => crate::mongodb::infer(collection, &spec.settings).map(Some),
+        (Origin::Generated(generator), None) => crate::generated::columns(*generator).map(Some),
         (Origin::MySql(table), None) => crate::mysql::columns(table, spec).map(Some),
         (Origin::Kafka { .. } | Origin::File { .. }, _) => crate::avro::infer_columns(spec, declared),
-        (Origin::Mongo(_) | Origin::MySql(_), _) => Ok(None),
+        (Origin::Mongo(_) | Origin::MySql(_) | Origin::Generated(_), _) => Ok(None),
     }
 }

@@ -44,7 +44,7 @@ impl KeyReader {
         Box::new(Keyed { values, keys: self })
     }
 
-    fn read<'a>(&'a mut self, key: Option<&'a [u8]>) -> Result<Option<&'a [u8]>, String> {
+    pub fn read<'a>(&'a mut self, key: Option<&'a [u8]>) -> Result<Option<&'a [u8]>, String> {
         let Some(key) = key.filter(|_| !self.schema.key.is_empty()) else { return Ok(None) };
         self.cells.clear();
         self.json.clear();

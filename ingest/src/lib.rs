@@ -12,6 +12,7 @@ mod error;
 mod feed;
 mod fields;
 mod file;
+mod generated;
 mod infer;
 mod json;
 mod kafka;
@@ -27,9 +28,10 @@ mod sample;
 mod scalar;
 mod snapshot_from;
 mod source;
+mod stream;
 #[cfg(test)]
 mod tests;
-mod time_pattern;
+mod time_column;
 
 pub use error::IngestError;
 pub use feed::{Feed, MAX_RECORD_BYTES};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use afterimage_model::time::MILLISECOND;
-use afterimage_model::{ColumnSet, Edit, Key, Micros, Probe, Record, Row, RowBuilder, Schema, cell, key};
+use afterimage_model::{ColumnSet, Edit, Key, Micros, Probe, Record, Row, RowBuilder, Schema, TimePattern, cell, key};
 use afterimage_sql::{DecimalHandling, SourceSpec};
 
 use crate::IngestError;
@@ -11,7 +11,7 @@ use crate::decoder::{Decoder, Event, Message, Provenance};
 use crate::json::{
     Cursor, Dialect, Hint, ImageReader, Malformed, SchemaCache, Style, integer, key_of_message, read_column,
 };
-use crate::time_pattern::{TimePattern, time_in_cell};
+use crate::time_column::{time_column, time_in_cell};
 
 /// What Debezium's `ExtractNewRecordState` adds to a row in place of the envelope.
 pub(crate) const DELETED: &str = "__deleted";
@@ -35,7 +35,7 @@ pub(crate) struct PlainJson {
 impl PlainJson {
     pub fn new(schema: Arc<Schema>, spec: &SourceSpec) -> Result<Self, IngestError> {
         let width = schema.columns.len();
-        let time_column = TimePattern::of_column(spec)?;
+        let time_column = time_column(spec)?;
         let mut hints = vec![Hint::None; width];
         if let Some((column, Some(pattern))) = &time_column {
             hints[*column] = Hint::Pattern(pattern.clone());
@@ -123,7 +123,8 @@ impl PlainJson {
             None => {
                 self.image.walk(object)?;
                 let (style, outside) = (self.style(object), self.outside_key(object, message)?);
-                if matches!(self.image.member(object, self.deleted), Some(b"true" | b"\"true\"")) {
+                let names_row = !self.image.schema.key.is_empty();
+                if names_row && matches!(self.image.member(object, self.deleted), Some(b"true" | b"\"true\"")) {
                     let key = outside.map(|cells| key::of_row(&cells, &self.image.schema));
                     (key.map_or_else(|| self.image.key(object, hints.0, style), Ok)?, Edit::Delete)
                 } else {

@@ -13,7 +13,9 @@ const MEMBER: &str = "resnapshot";
 
 /// The progress with which to open the source so that it takes a new snapshot.
 pub fn ask_for_snapshot(spec: &SourceSpec, progress: Option<&Value>) -> Result<Value, IngestError> {
-    if matches!(spec.origin, Origin::Kafka { .. } | Origin::File { .. }) && spec.snapshot_from.is_none() {
+    if matches!(spec.origin, Origin::Kafka { .. } | Origin::File { .. } | Origin::Generated(_))
+        && spec.snapshot_from.is_none()
+    {
         let remedy = "it has no database to be copied from; for a topic, name one with SNAPSHOT_FROM = 'db.name'";
         return Err(IngestError::Setup(remedy.into()));
     }

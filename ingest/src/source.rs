@@ -5,6 +5,7 @@ use afterimage_sql::{Origin, SourceSpec};
 use serde_json::Value;
 
 use crate::file::{FileSource, Pattern, Shape};
+use crate::generated::GeneratedSource;
 use crate::kafka::KafkaSource;
 use crate::mongodb::MongoSource;
 use crate::mysql::{self, MySqlSource};
@@ -21,6 +22,11 @@ pub trait Source: Send {
 
     /// How much is left to read: messages, or bytes of files.
     fn backlog(&self) -> Option<u64>;
+
+    /// How many partitions its records come through, where that is known.
+    fn partitions(&self) -> Option<usize> {
+        None
+    }
 
     /// Tells that `progress` is durable, for sources that mirror it.
     fn committed(&mut self, _progress: &Value) {}
@@ -70,6 +76,9 @@ pub fn open(
         Origin::File { folder, pattern, format } => {
             let shape = Shape { schema: relation.schema.clone(), spec: spec.clone(), format: *format };
             Box::new(FileSource::open(Pattern::new(folder, pattern)?, shape, feed, progress, mode)?)
+        }
+        Origin::Generated(generator) => {
+            Box::new(GeneratedSource::open(*generator, &relation.schema, feed, progress, mode)?)
         }
         Origin::Mongo(collection) => Box::new(MongoSource::open(relation, spec, collection, progress, mode)?),
         Origin::Kafka { topic, start } => {

@@ -37,7 +37,7 @@ impl Table {
 
     fn records(&mut self, key: Option<&str>, value: Option<&[u8]>) -> Result<Vec<Record>, String> {
         let (mut records, message) =
-            (Vec::new(), Message { key: key.map(str::as_bytes), value, time: 7, partition: None });
+            (Vec::new(), Message { key: key.map(str::as_bytes), value, time: 7, partition: None, offset: None });
         self.decoder.decode(message, Some(&self.hashes), &mut |event| {
             if let Event::Change { record, .. } = event {
                 records.push(record);

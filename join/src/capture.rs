@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use afterimage_model::time::SECOND;
 use afterimage_model::{
-    BoxError, ColumnSet, Edit, Erased, Key, Micros, Outcome, Position, Probe, Record, Reject, Row, SnapshotState,
-    Status, Target,
+    BoxError, ColumnSet, Edit, Erased, Key, Micros, Outcome, Position, Probe, Record, Reject, Row, RowBuilder,
+    SnapshotState, Status, Target,
 };
 use serde::{Deserialize, Serialize};
 
@@ -72,6 +72,7 @@ impl Memory {
 pub(crate) struct Capture<'a> {
     pub name: &'a str,
     pub width: usize,
+    pub is_stream: bool,
     pub ignored: &'a ColumnSet,
     pub erased: &'a Erased,
     pub rows: &'a mut Rows,
@@ -95,7 +96,13 @@ impl Target for Capture<'_> {
         }
         let (time, snapshot, ordinal) = (record.time, record.snapshot, *self.ordinal);
         let reached = record.partition.zip(record.position);
-        let outcome = if self.erased.contains(&record.key) { Outcome::Taken } else { self.diff(record)? };
+        let outcome = if self.is_stream {
+            self.append(record)
+        } else if self.erased.contains(&record.key) {
+            Outcome::Taken
+        } else {
+            self.diff(record)?
+        };
         if outcome == Outcome::Taken {
             self.status.read += 1;
             self.status.unchanged += u64::from(*self.ordinal == ordinal);
@@ -174,6 +181,18 @@ impl Target for Capture<'_> {
 }
 
 impl Capture<'_> {
+    /// A stream holds no rows: each record is new.
+    fn append(&mut self, record: Record) -> Outcome {
+        if let Edit::Image { row: Some(cells), .. } = record.edit {
+            let mut row = RowBuilder::with_capacity(cells.bytes().len() + size_of::<i128>() + 1);
+            row.sequence(cells.bytes());
+            let delta = Delta::appended(&mut row, self.status.rows.cast_signed());
+            let version = self.pending.change(delta, self.width, self.ordinal, self.status);
+            (version.time, version.source_time) = (record.time, record.time);
+        }
+        Outcome::Taken
+    }
+
     fn diff(&mut self, record: Record) -> Result<Outcome> {
         if let Edit::Image { hash, created: false, .. } = record.edit
             && self.memory.is_calm()

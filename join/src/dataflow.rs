@@ -1,6 +1,7 @@
 //! All tables of a pipeline, in the order in which changes flow through them.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use afterimage_model::{
     Checkpoint, ColumnSet, Erased, Key, Latest, Reject, Relation, RelationId, Row, RowBuilder, Status, Target, Version,
@@ -16,6 +17,7 @@ use crate::error::{JoinError, Result};
 use crate::groups::Groups;
 use crate::head::Head;
 use crate::index::Indexes;
+use crate::operator::{self, Operator, Pace};
 use crate::rows::Rows;
 use crate::sorted::SortedSet;
 
@@ -32,11 +34,13 @@ pub struct Limits {
 
 pub struct Dataflow {
     disk: Disk,
-    tables: Vec<Table>,
+    pub(crate) tables: Vec<Table>,
     indexes: Indexes,
-    slice_rows: usize,
+    pub(crate) slice_rows: usize,
     /// The number of changes since the last commit.
-    ordinal: u32,
+    pub(crate) ordinal: u32,
+    /// Of each table that is a stream.
+    pub(crate) paces: Vec<Pace>,
 }
 
 /// What one commit is to hold.
@@ -52,22 +56,36 @@ pub(crate) struct Table {
     /// The keys in order, for a derived table with many rows to a root, or a source table's [`Groups`].
     pub members: Option<SortedSet>,
     pub status: Status,
-    pending: Pending,
-    role: Role,
+    pub pending: Pending,
+    pub role: Role,
 }
 
-enum Role {
-    Source { ignored: ColumnSet, erased: Erased, group: Option<Vec<usize>>, memory: Box<Memory> },
-    Derived { derive: Box<Derive>, work: Work },
+pub(crate) enum Role {
+    Source {
+        ignored: ColumnSet,
+        erased: Erased,
+        group: Option<Vec<usize>>,
+        memory: Box<Memory>,
+    },
+    Derived {
+        derive: Box<Derive>,
+        work: Work,
+    },
+    Operator {
+        operator: Arc<Operator>,
+        memory: operator::Memory,
+    },
+    /// The store of the operator before it.
+    State,
 }
 
 /// A table's part of the next commit.
 #[derive(Default)]
 pub(crate) struct Pending {
-    versions: Vec<Version>,
-    deltas: Vec<Delta>,
+    pub versions: Vec<Version>,
+    pub deltas: Vec<Delta>,
     rejects: Vec<Reject>,
-    bytes: usize,
+    pub bytes: usize,
 }
 
 /// The tables as they are now, for reading on many threads.
@@ -125,6 +143,7 @@ impl Dataflow {
         let (mut tables, mut indexes) = (Vec::<Table>::new(), Indexes::default());
         for afterimage_sql::Table { relation, body, .. } in &pipeline.tables {
             let remembered = checkpoint.operators.get(&relation.id).cloned().unwrap_or(serde_json::json!({}));
+            let status = checkpoint.status.get(&relation.id).cloned().unwrap_or_default();
             let mut members = None;
             let role = match body {
                 Body::Source(spec) => {
@@ -155,12 +174,26 @@ impl Dataflow {
                     };
                     Role::Derived { derive: Box::new(derive), work }
                 }
+                Body::Operator(plan) => {
+                    let table_of = |name: &str| tables.iter().take_while(|table| table.relation.name != name).count();
+                    let operator = Operator::new(plan, &table_of)
+                        .map_err(|cause| JoinError::Plan { table: relation.name.clone(), cause })?;
+                    let memory = match rebuilt.contains(&relation.id) {
+                        true => operator.rebuild(status.rows > 0),
+                        false => serde_json::from_value(remembered)?,
+                    };
+                    Role::Operator { operator: Arc::new(operator), memory }
+                }
+                Body::State => {
+                    members = Some(SortedSet::open(&disk, Space(Content::Members, relation.id.0))?);
+                    Role::State
+                }
             };
-            let status = checkpoint.status.get(&relation.id).cloned().unwrap_or_default();
             let (relation, rows) = (relation.clone(), Rows::open(&disk, relation.id)?);
             tables.push(Table { relation, rows, members, status, pending: Pending::default(), role });
         }
-        Ok(Self { disk, tables, indexes, slice_rows: limits.slice_rows, ordinal: 0 })
+        let paces = vec![Pace::default(); tables.len()];
+        Ok(Self { disk, tables, indexes, slice_rows: limits.slice_rows, ordinal: 0, paces })
     }
 
     /// Removes the state in `folder`, which nobody may have open.
@@ -182,8 +215,14 @@ impl Dataflow {
             if let Some(Capture { groups: Some(mut groups), rows, .. }) = self.capture(table) {
                 groups.note(&key, rows.get(&key)?.map(|(_, before)| before).as_ref(), row.as_ref());
             }
+            let row = row.filter(|row| !self.is_done_with(table, row));
             let own = &mut self.tables[table];
             match &own.role {
+                Role::Operator { .. } => own.rows.set(key, Head::UNKNOWN, row),
+                Role::State => own
+                    .members
+                    .iter_mut()
+                    .for_each(|order| operator::hold(&mut own.rows, order, key.clone(), row.clone())),
                 Role::Source { .. } => own.rows.set(key, Head { time, source_time, position, ..Head::UNKNOWN }, row),
                 Role::Derived { work, .. } if work.is_rebuilding() => own.hold(key, row, true),
                 Role::Derived { derive, .. } => {
@@ -227,6 +266,7 @@ impl Dataflow {
         Some(Capture {
             name,
             width,
+            is_stream: relation.schema.is_stream(),
             ignored,
             erased,
             rows,
@@ -240,19 +280,20 @@ impl Dataflow {
 
     /// Brings the derived tables up to date, and hands over all changes since the last call.
     pub fn settle(&mut self) -> Result<Settled> {
-        let (mut settled, mut deltas) = (Settled::default(), Vec::new());
+        let (mut settled, mut deltas, mut changes) = (Settled::default(), Vec::new(), Vec::new());
         let slice_rows = self.slice_rows;
         for at in 0..self.tables.len() {
             match self.capture(at) {
                 Some(mut capture) => capture.walk_purge(slice_rows)?,
                 None => self.derive(at, &deltas)?,
             }
+            self.operate(at, &changes)?;
+            changes.push(self.changes_of(at));
             let table = &mut self.tables[at];
             let (id, pending) = (table.relation.id, std::mem::take(&mut table.pending));
             settled.versions.extend((!pending.versions.is_empty()).then_some((id, pending.versions)));
             settled.rejects.extend(pending.rejects.into_iter().map(|reject| (id, reject)));
-            let is_read = self.tables.iter().any(|table| table.inputs().contains(&at));
-            deltas.push(if is_read { delta::net(pending.deltas) } else { Vec::new() });
+            deltas.push(if self.is_joined(at) { delta::net(pending.deltas) } else { Vec::new() });
             self.indexes.update(at, &deltas[at]);
         }
         self.ordinal = 0;
@@ -262,18 +303,24 @@ impl Dataflow {
     /// Notes each table's counts and unfinished work, as they stand after [`Dataflow::settle`].
     pub fn note_in(&self, checkpoint: &mut Checkpoint) -> Result<()> {
         for table in &self.tables {
+            checkpoint.status.insert(table.relation.id, table.status.clone());
             let remembered = match &table.role {
                 Role::Source { memory, .. } => serde_json::to_value(memory)?,
                 Role::Derived { work, .. } => serde_json::to_value(work)?,
+                Role::Operator { memory, .. } => serde_json::to_value(memory)?,
+                Role::State => continue,
             };
             checkpoint.operators.insert(table.relation.id, remembered);
-            checkpoint.status.insert(table.relation.id, table.status.clone());
         }
         Ok(())
     }
 
     fn derive(&mut self, at: usize, deltas: &[Vec<Delta>]) -> Result<()> {
         let Role::Derived { derive, work } = &self.tables[at].role else { return Ok(()) };
+        // Its old rows stay until its inputs are whole, so that sinks get only the difference.
+        if work.is_rebuilding() && self.awaits_operator(at) {
+            return Ok(());
+        }
         let mut left = work.clone();
         let (effects, roots) = derive.effects(&self.tables[at], &mut left, deltas, self.slice_rows, self.present())?;
         let inputs_complete = derive.tables.iter().map(|&input| self.tables[input].status.complete_through).min();
@@ -353,18 +400,19 @@ impl Dataflow {
     pub fn pending_bytes(&self) -> usize {
         let mut bytes: Vec<usize> = Vec::new();
         for table in &self.tables {
-            bytes.push(table.inputs().first().map_or(table.pending.bytes, |&root| bytes[root]));
+            bytes.push(match &table.role {
+                Role::Derived { derive, .. } => bytes[derive.tables[0]],
+                _ => table.pending.bytes + table.inputs().iter().map(|&input| bytes[input]).sum::<usize>(),
+            });
         }
         bytes.iter().sum()
     }
 
     /// The number of unfinished fan-outs, rebuilds and purges. Each [`Dataflow::settle`] takes them further.
     pub fn backlog(&self) -> usize {
-        let of_table = |table: &Table| match &table.role {
-            Role::Source { memory, .. } => memory.backlog(),
-            Role::Derived { work, .. } => work.backlog(),
-        };
-        self.tables.iter().map(of_table).sum()
+        let is_free =
+            |(at, table): &(usize, &Table)| matches!(table.role, Role::Source { .. }) || !self.awaits_replay(*at);
+        self.tables.iter().enumerate().filter(is_free).map(|(_, table)| table.backlog()).sum()
     }
 
     /// Whether the key has a row in the source table, or ever had one.
@@ -378,7 +426,16 @@ impl Dataflow {
 
     /// Whether some join looks rows up in this table. Loading such tables first spares fan-outs.
     pub fn is_looked_up(&self, table: usize) -> bool {
-        self.tables.iter().any(|derived| derived.inputs().iter().skip(1).contains(&table))
+        self.joins().any(|inputs| inputs[1..].contains(&table))
+    }
+
+    pub(crate) fn is_joined(&self, table: usize) -> bool {
+        self.joins().any(|inputs| inputs.contains(&table))
+    }
+
+    /// The inputs of each table that is made by joins.
+    fn joins(&self) -> impl Iterator<Item = &[usize]> {
+        self.tables.iter().filter(|table| matches!(table.role, Role::Derived { .. })).map(Table::inputs)
     }
 
     fn present(&self) -> Present<'_> {
@@ -391,10 +448,20 @@ impl Dataflow {
 }
 
 impl Table {
-    fn inputs(&self) -> &[usize] {
+    pub fn inputs(&self) -> &[usize] {
         match &self.role {
-            Role::Source { .. } => &[],
+            Role::Source { .. } | Role::State => &[],
             Role::Derived { derive, .. } => &derive.tables,
+            Role::Operator { operator, .. } => &operator.tables,
+        }
+    }
+
+    pub fn backlog(&self) -> usize {
+        match &self.role {
+            Role::Source { memory, .. } => memory.backlog(),
+            Role::Derived { work, .. } => work.backlog(),
+            Role::Operator { memory, .. } => memory.backlog(),
+            Role::State => 0,
         }
     }
 

@@ -1,6 +1,6 @@
 //! A key's net change within one commit.
 
-use afterimage_model::{ColumnSet, Key, Op, Row, Version};
+use afterimage_model::{ColumnSet, Key, Op, Row, RowBuilder, Version, key};
 use rayon::prelude::*;
 
 /// Whole rows, which differ.
@@ -20,6 +20,14 @@ impl Delta {
             _ => ColumnSet::default(),
         };
         Some(Delta { key, before, after, changed })
+    }
+
+    /// A stream's next record. `row` lacks only its number.
+    pub fn appended(row: &mut RowBuilder, number: i64) -> Delta {
+        let mut key = Key::new();
+        key::push_integer(&mut key, number);
+        row.integer(number.into());
+        Delta { key, before: None, after: Some(row.finish()), changed: ColumnSet::default() }
     }
 
     /// Whether something that reads only these columns could tell.

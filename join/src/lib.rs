@@ -21,6 +21,8 @@ mod groups;
 mod head;
 mod index;
 mod layout;
+mod operator;
+mod operators;
 mod program;
 mod purge;
 mod rows;
@@ -28,3 +30,5 @@ mod sorted;
 
 pub use dataflow::{Dataflow, Limits, Settled};
 pub use error::JoinError;
+pub use operator::Pace;
+pub use operators::Replay;

@@ -40,11 +40,23 @@ pub enum Definition {
         /// The `SELECT` that defines it.
         sql: String,
     },
+    /// A stage of a derived relation's query, or the state of an operator. Users do not see it.
+    Internal {
+        /// The derived relation that it serves.
+        owner: String,
+        /// Changes when its rows would come to mean something else.
+        fingerprint: String,
+    },
 }
 
 impl Catalog {
     pub fn find(&self, name: &str) -> Option<&Relation> {
-        find_name(self.relations.iter().map(|relation| relation.name.as_str()), name).map(|at| &self.relations[at])
+        find_name(self.declared().map(|relation| relation.name.as_str()), name).and_then(|at| self.declared().nth(at))
+    }
+
+    /// The relations that the pipeline names.
+    pub fn declared(&self) -> impl Iterator<Item = &Relation> + Clone {
+        self.relations.iter().filter(|relation| !relation.is_internal())
     }
 
     pub fn get(&self, id: RelationId) -> Option<&Relation> {
@@ -57,10 +69,19 @@ impl Relation {
         matches!(self.definition, Definition::Source { .. })
     }
 
+    pub fn is_internal(&self) -> bool {
+        matches!(self.definition, Definition::Internal { .. })
+    }
+
+    /// Whether its stored rows carry their source's time, and not that of their commit.
+    pub fn has_source_time(&self) -> bool {
+        self.is_source() || self.schema.is_stream()
+    }
+
     pub fn actor(&self) -> Option<usize> {
         match self.definition {
             Definition::Source { actor, .. } => actor,
-            Definition::Derived { .. } => None,
+            Definition::Derived { .. } | Definition::Internal { .. } => None,
         }
     }
 }

@@ -45,6 +45,12 @@ pub fn push(key: &mut Key, cell: Cell<'_>, ty: &Type) {
     }
 }
 
+pub fn push_integer(key: &mut Key, value: i64) {
+    let magnitude = if value < 0 { !value } else { value };
+    let length = if value == 0 { 0 } else { (72 - magnitude.leading_zeros() as usize) / 8 };
+    push(key, Some(&value.to_le_bytes()[..length]), &Type::BigInt);
+}
+
 pub fn of_row(row: &Row, schema: &Schema) -> Key {
     of_columns(row, schema, &schema.key)
 }
@@ -113,6 +119,11 @@ mod tests {
     fn keys_sort_as_their_values() {
         let integers = [i128::MIN, -65_536, -129, -128, -1, 0, 1, 127, 128, 255, 256, i128::MAX];
         assert!(integers.map(|value| encode(&Type::BigInt, |row| row.integer(value))).is_sorted_by(|a, b| a < b));
+        for value in [i64::MIN, -129, -128, -1, 0, 127, 128, i64::MAX] {
+            let mut key = Key::new();
+            push_integer(&mut key, value);
+            assert_eq!(key, encode(&Type::BigInt, |row| row.integer(value.into())));
+        }
         let floats = [f64::NEG_INFINITY, -2.5, 0.0, 1e-300, 3.0, f64::INFINITY, f64::NAN];
         assert!(floats.map(|value| encode(&Type::Double, |row| row.float(value))).is_sorted_by(|a, b| a < b));
         let strings = ["", "\0", "a", "a\0", "a\0\0", "a\x01", "ab", "한"];

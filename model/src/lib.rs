@@ -23,8 +23,10 @@ pub mod key;
 mod position;
 mod record;
 mod row;
+pub mod stream;
 pub mod text;
 pub mod time;
+mod time_pattern;
 mod types;
 mod version;
 
@@ -37,5 +39,6 @@ pub use position::{Gtid, Position};
 pub use record::{BoxError, Edit, Outcome, Patch, Probe, Record, SnapshotState, Target};
 pub use row::{Row, RowBuilder};
 pub use time::Micros;
-pub use types::{Column, Schema, Type, find_name};
+pub use time_pattern::TimePattern;
+pub use types::{Column, Role, Schema, Type, find_name};
 pub use version::{Latest, Op, Reject, Version};

@@ -38,6 +38,10 @@ pub struct RowBuilder {
 }
 
 impl RowBuilder {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes) }
+    }
+
     #[inline]
     pub fn null(&mut self) {
         self.bytes.push(0);

@@ -52,6 +52,28 @@ pub struct Column {
     pub name: String,
     #[serde(rename = "type")]
     pub ty: Type,
+    #[serde(default, skip_serializing_if = "Role::is_plain")]
+    pub role: Role,
+}
+
+/// What a column is, beside a value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    #[default]
+    Plain,
+    /// A stream's `KEY` column: it lies in the key of a message, and names no row.
+    MessageKey,
+    /// `WINDOWSTART` or `WINDOWEND`.
+    Window,
+    /// Left out of `SELECT *` and of what sinks send. These follow all other columns.
+    Hidden,
+}
+
+impl Role {
+    fn is_plain(&self) -> bool {
+        *self == Role::Plain
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,7 +94,11 @@ pub fn find_name<'a>(names: impl Iterator<Item = &'a str> + Clone, wanted: &str)
 
 impl Column {
     pub fn new(name: impl Into<String>, ty: Type) -> Self {
-        Self { id: 0, name: name.into(), ty }
+        Self { id: 0, name: name.into(), ty, role: Role::Plain }
+    }
+
+    pub fn hidden(name: impl Into<String>, ty: Type) -> Self {
+        Self { role: Role::Hidden, ..Self::new(name, ty) }
     }
 
     pub fn find(columns: &[Column], name: &str) -> Option<usize> {
@@ -91,6 +117,11 @@ impl Schema {
 
     pub fn key_columns(&self) -> impl Iterator<Item = &Column> + Clone {
         self.key.iter().map(|&index| &self.columns[index])
+    }
+
+    /// The columns before the hidden ones.
+    pub fn shown(&self) -> &[Column] {
+        &self.columns[..self.columns.iter().take_while(|column| column.role != Role::Hidden).count()]
     }
 
     /// Every field is nullable.

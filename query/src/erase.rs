@@ -11,6 +11,7 @@ use afterimage_history::{Commit, KeyRange, Purge, REJECTS, StoredReject, Writer}
 use afterimage_model::{
     ColumnSet, Key, Latest, Micros, Op, Relation, RelationId, Row, RowBuilder, Type, Version, columnar, key, time,
 };
+use afterimage_sql::{inputs_of, is_staged};
 use arrow::array::{ArrayRef, StringArray};
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use itertools::{EitherOrBoth, Itertools};
@@ -57,7 +58,7 @@ pub fn parse_key(relation: &Relation, values: &[String]) -> Result<Key> {
 pub fn erase(writer: &Writer, id: RelationId, key: &[u8], memory_bytes: usize) -> Result<String> {
     let eraser = Eraser { writer, plans: Plans::default(), pool: Arc::new(GreedyMemoryPool::new(memory_bytes)), key };
     let catalog = Arc::clone(writer.snapshot().catalog());
-    let source = catalog.get(id).filter(|relation| relation.is_source());
+    let source = catalog.get(id).filter(|relation| relation.is_source() && !relation.schema.is_stream());
     let source = source.ok_or_else(|| QueryError::wrong("only a source table's keys can be erased"))?;
     let reached = reach(&eraser.view(), source)?;
     let was_known = eraser.delete_from_source(source)?;
@@ -99,6 +100,17 @@ pub fn erase(writer: &Writer, id: RelationId, key: &[u8], memory_bytes: usize) -
 fn reach(view: &View, source: &Relation) -> Result<BTreeMap<RelationId, Reach>> {
     let mut reached = BTreeMap::from([(source.id, Reach::ItsKey)]);
     for relation in view.relations() {
+        if is_staged(view.snapshot.catalog(), relation) || view.is_recomputed(relation)? {
+            let inputs = inputs_of(view.snapshot.catalog(), relation);
+            if inputs.iter().any(|input| view.find(input).is_ok_and(|input| reached.contains_key(&input.id))) {
+                return Err(QueryError::wrong(format!(
+                    "{0} would keep values of the key, since it is made of more than joins; run the pipeline once \
+                     without {0}, erase, and then add it again",
+                    relation.name
+                )));
+            }
+            continue;
+        }
         let Some(derived) = view.derived(relation)? else { continue };
         let inputs: Vec<_> = derived.tables().map(|table| view.find(table)).try_collect()?;
         let of = |input: &&Relation| reached.get(&input.id).copied();

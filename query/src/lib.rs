@@ -33,6 +33,7 @@ mod lean;
 mod output;
 mod parameters;
 mod planner;
+mod push;
 mod pushdown;
 mod refusals;
 mod scan;

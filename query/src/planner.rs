@@ -1,9 +1,10 @@
 //! Plans `FOR SYSTEM_TIME AS OF` and the table functions. DataFusion by itself would silently drop the clause.
 
+use std::iter::repeat;
 use std::sync::Arc;
 
-use afterimage_model::{Micros, Relation, Type, columnar, time};
-use afterimage_sql::{base_session, compile};
+use afterimage_model::{Micros, Relation, Role, Type, columnar, time};
+use afterimage_sql::{Shape, Window, base_session, compile, plan_recomputed, window_of};
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema, TimestampMicrosecondType};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -13,7 +14,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, ident, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, ObjectName, TableFactor, TableVersion, Value, ValueWithSpan,
@@ -52,6 +53,7 @@ impl RelationPlanner for Planner {
         let function = FUNCTIONS.iter().find(|(function, _)| public_name(name) == Some(function));
         let plan = match (version, args, function) {
             (None, Some(call), Some(&function)) => self.call(function, &call.args, context)?,
+            (None, None, _) if let Some(plan) = self.retained_windows(name)? => plan,
             (None, ..) => return Ok(RelationPlanning::Original(Box::new(factor))),
             (Some(TableVersion::ForSystemTimeAsOf(time)), None, _) => {
                 let no_past = || QueryError::wrong(format!("{name} has no past to read"));
@@ -104,21 +106,40 @@ impl Planner {
 
     fn as_of(&self, relation: &Relation, time: Micros) -> Result<LogicalPlan> {
         within_horizon(relation, time, self.view.horizon(relation)?)?;
-        let derived = self.view.derived(relation)?;
-        let Some(logical) = derived.as_ref().and_then(|derived| derived.for_datafusion()) else {
+        let logical = match self.view.is_recomputed(relation)? {
+            true => Some(plan_recomputed(self.view.snapshot.catalog(), relation)?),
+            false => self.view.derived(relation)?.and_then(|derived| derived.for_datafusion().cloned()),
+        };
+        let Some(logical) = logical else {
             return self.scan(&relation.name, relation, Form::AsOf(time));
         };
-        let over_the_past = logical.clone().transform_up(|plan| match &plan {
+        let over_the_past = logical.transform_up(|plan| match &plan {
             LogicalPlan::TableScan(scan) => {
                 Ok(Transformed::yes(self.as_of(self.view.find(scan.table_name.table())?, time)?))
             }
             _ => Ok(Transformed::no(plan)),
         });
         let over_the_past = over_the_past.data()?;
-        let columns = over_the_past.schema().columns().into_iter().zip(&relation.schema.columns);
-        let columns = columns.map(|(from, to)| cast(Expr::Column(from), to.ty.to_arrow()).alias(&to.name));
+        // A hidden key column is not part of the query.
+        let values =
+            over_the_past.schema().columns().into_iter().map(Expr::Column).chain(repeat(lit(ScalarValue::Null)));
+        let columns =
+            values.zip(&relation.schema.columns).map(|(from, to)| cast(from, to.ty.to_arrow()).alias(&to.name));
         let table = LogicalPlanBuilder::from(over_the_past).project(columns)?;
         Ok(table.alias(TableReference::bare(relation.name.as_str()))?.build()?)
+    }
+
+    /// The present of a table whose `WINDOW` has a `RETENTION`. As in ksqlDB, older windows stay in the sinks.
+    fn retained_windows(&self, name: &ObjectName) -> Result<Option<LogicalPlan>> {
+        let Some(relation) = public_name(name).and_then(|name| self.view.find(name).ok()) else { return Ok(None) };
+        let now = self.view.snapshot.checkpoint().status.get(&relation.id).and_then(|status| status.complete_through);
+        let (Some(Window { shape, retention: Some(kept), .. }), Some(now)) = (window_of(relation), now) else {
+            return Ok(None);
+        };
+        let bounds: Vec<_> = relation.schema.key_columns().filter(|column| column.role == Role::Window).collect();
+        let bound = ident(&bounds[usize::from(matches!(shape, Shape::Session { .. }))].name);
+        let present = LogicalPlanBuilder::from(self.scan(&relation.name, relation, Form::Present)?);
+        Ok(Some(present.filter(bound.gt(lit(now.div_euclid(time::MILLISECOND) - kept)))?.build()?))
     }
 
     fn scan(&self, name: &str, relation: &Relation, form: Form) -> Result<LogicalPlan> {

@@ -32,7 +32,7 @@ const PARTITION_BYTES: u64 = 128 << 20;
 #[derive(Clone)]
 pub struct Service {
     store: Store,
-    session: Arc<SessionState>,
+    pub(crate) session: Arc<SessionState>,
     lean: Arc<SessionState>,
     plans: Arc<Plans>,
 }
@@ -90,7 +90,7 @@ impl Service {
         Ok(Answer { batches: execute_stream(physical, session.task_ctx())? })
     }
 
-    async fn newest(&self) -> Result<Arc<Snapshot>> {
+    pub(crate) async fn newest(&self) -> Result<Arc<Snapshot>> {
         let store = self.store.clone();
         let read = move || store.snapshot()?.ok_or_else(|| QueryError::NoStore(store.location().to_owned()));
         if self.store.local_path().is_some() { read() } else { blocking(read).await }

@@ -27,7 +27,7 @@ pub fn status(view: &View) -> Result<Arc<dyn TableProvider>> {
     let lag = |through: Micros| (time::now() - through) as f64 / SECOND as f64;
     let of_relations = batch([
         ("relation", texts(relations.iter().map(|relation| &relation.name))),
-        ("kind", texts(relations.iter().map(kind))),
+        ("kind", texts(relations.iter().copied().map(kind))),
         ("rows", count(|status| status.rows)),
         ("read", count(|status| status.read)),
         ("unchanged", count(|status| status.unchanged)),
@@ -69,10 +69,12 @@ fn sink_status(view: &View, schema: &SchemaRef) -> Result<RecordBatch> {
 
 pub fn show_tables(view: &View) -> Result<LogicalPlan> {
     let relations = view.relations();
-    let key = |relation: &Relation| relation.schema.key_columns().map(|column| &column.name).join(", ");
+    let key = |relation: &&Relation| {
+        relation.schema.message_key().into_iter().map(|at| &relation.schema.columns[at].name).join(", ")
+    };
     scan(table([
         ("name", texts(relations.iter().map(|relation| &relation.name))),
-        ("kind", texts(relations.iter().map(kind))),
+        ("kind", texts(relations.iter().copied().map(kind))),
         ("key", texts(relations.iter().map(key))),
     ])?)
 }
@@ -81,17 +83,22 @@ pub fn show_tables(view: &View) -> Result<LogicalPlan> {
 pub fn describe(view: &View, name: &ObjectName) -> Result<Option<LogicalPlan>> {
     let Some(name) = public_name(name) else { return Ok(None) };
     let schema = &view.find(name)?.schema;
-    let in_key = (0..schema.columns.len()).map(|index| Some(schema.key.contains(&index)));
+    let in_key = (0..schema.shown().len()).map(|index| Some(schema.message_key().contains(&index)));
     let described = table([
-        ("name", texts(schema.columns.iter().map(|column| &column.name))),
-        ("type", texts(schema.columns.iter().map(|column| column.ty.to_string()))),
+        ("name", texts(schema.shown().iter().map(|column| &column.name))),
+        ("type", texts(schema.shown().iter().map(|column| column.ty.to_string()))),
         ("key", Arc::new(BooleanArray::from_iter(in_key))),
     ]);
     scan(described?).map(Some)
 }
 
 fn kind(relation: &Relation) -> &'static str {
-    if relation.is_source() { "source" } else { "derived" }
+    match (relation.is_source(), relation.schema.is_stream()) {
+        (true, false) => "source",
+        (false, false) => "derived",
+        (true, true) => "source stream",
+        (false, true) => "derived stream",
+    }
 }
 
 fn texts(values: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use afterimage_history::{Snapshot, Table};
 use afterimage_model::{Catalog, Micros, Relation, RelationId, time};
+use afterimage_sql::is_staged;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
@@ -34,8 +35,8 @@ impl View {
         Self { snapshot, compiled: Arc::clone(compiled) }
     }
 
-    pub fn relations(&self) -> &[Relation] {
-        &self.snapshot.catalog().relations
+    pub fn relations(&self) -> Vec<&Relation> {
+        self.snapshot.catalog().declared().collect()
     }
 
     pub fn find(&self, name: &str) -> Result<&Relation> {
@@ -49,9 +50,9 @@ impl View {
         Ok(self.snapshot.table(relation.id)?)
     }
 
-    /// `None` for a source table.
+    /// `None` for a source table or a stream, which are stored in source time.
     pub fn derived(&self, relation: &Relation) -> Result<Option<Arc<Derived>>> {
-        if relation.is_source() {
+        if relation.has_source_time() {
             return Ok(None);
         }
         let mut compiled = self.compiled.lock();
@@ -61,10 +62,22 @@ impl View {
         Ok(compiled.get(&relation.id).cloned())
     }
 
+    /// Whether its past can be had only by running its query again, for one time at once.
+    pub fn is_recomputed(&self, relation: &Relation) -> Result<bool> {
+        if is_staged(self.snapshot.catalog(), relation) {
+            return Ok(!relation.has_source_time());
+        }
+        let Some(derived) = self.derived(relation)? else { return Ok(false) };
+        derived.tables().try_fold(false, |any, input| Ok(any || self.is_recomputed(self.find(input)?)?))
+    }
+
     /// The earliest source time that can be read. A derived table's past reaches back only as far as its inputs'.
     pub fn horizon(&self, relation: &Relation) -> Result<Option<Micros>> {
-        let Some(derived) = self.derived(relation)? else { return Ok(self.table(relation)?.horizon()) };
         let own = relation.retention_micros.map(|kept| time::now().saturating_sub(kept));
+        if self.is_recomputed(relation)? {
+            return Ok(own);
+        }
+        let Some(derived) = self.derived(relation)? else { return Ok(self.table(relation)?.horizon()) };
         derived.tables().try_fold(own, |horizon, input| Ok(horizon.max(self.horizon(self.find(input)?)?)))
     }
 }

@@ -62,7 +62,7 @@ const OF_QUERIES: [Metric<Counts>; 4] = [
 ];
 
 pub fn of_store(snapshot: &Snapshot) -> Result<String> {
-    let (relations, never_read) = (&snapshot.catalog().relations, Status::default());
+    let (relations, never_read) = (snapshot.catalog().declared().collect_vec(), Status::default());
     let status = |id| snapshot.checkpoint().status.get(id).unwrap_or(&never_read);
     let sources = relations.iter().filter(|relation| relation.is_source());
     let sources = sources.map(|source| (label("source", &source.name), status(&source.id))).collect_vec();

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use afterimage_history::{Snapshot, Store};
-use afterimage_query::{QueryError, Service};
+use afterimage_query::{Format, QueryError, Service};
+use afterimage_sql::PushQuery;
+use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -15,11 +17,15 @@ use tokio::time::{Instant, timeout_at};
 use crate::Config;
 use crate::failure::{Kind, Result};
 
+const MOST_FOLLOWERS: usize = 64;
+
 pub struct Queries {
     pub service: Service,
     pub timeout: Duration,
     store: Store,
     turns: Arc<Semaphore>,
+    /// Push queries have no time limit, so they do not take the turns of others.
+    followers: Arc<Semaphore>,
     pub counts: Arc<Counts>,
 }
 
@@ -55,6 +61,7 @@ impl Queries {
             timeout: config.query_timeout,
             store,
             turns: Arc::new(Semaphore::new(config.max_queries as usize)),
+            followers: Arc::new(Semaphore::new(MOST_FOLLOWERS)),
             counts: Arc::default(),
         })
     }
@@ -68,6 +75,17 @@ impl Queries {
         let no_store = || Kind::NotReady.because("nothing has been committed to the store yet");
         let looked = tokio::task::spawn_blocking(move || look(store.snapshot()?.ok_or_else(no_store)?));
         looked.await.map_err(|error| Kind::Internal.because(error.to_string()))?
+    }
+
+    /// Starts a push query, which ends when its client leaves.
+    pub async fn follow(&self, push: PushQuery, format: Format) -> Result<Items<Bytes>> {
+        let too_many = |_| Kind::NotReady.because(format!("{MOST_FOLLOWERS} push queries are running already"));
+        let permit = Arc::clone(&self.followers).try_acquire_owned().map_err(too_many)?;
+        let pieces = self.service.follow(push, format).await?.map(move |piece| {
+            let _ = &permit;
+            Ok(piece?)
+        });
+        Ok(Items { first: Vec::new(), rest: Some(pieces.boxed()) })
     }
 
     /// Waits for a turn, then for `start`, which gives what describes the answer, and its items. A short answer

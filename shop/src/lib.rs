@@ -17,6 +17,7 @@ mod config;
 mod debezium;
 mod events;
 mod files;
+mod pageviews;
 mod pipeline;
 mod rows;
 mod tables;
@@ -25,4 +26,5 @@ mod words;
 
 pub use config::{Config, Shape, Workload};
 pub use events::{Event, Events, round_start_ms};
+pub use pageviews::{PAGEVIEW_COLUMNS, PageView, pageviews};
 pub use tables::Table;

@@ -27,7 +27,7 @@ impl Feed<'_> {
     pub fn read(&self, keys: &[Key], commits: &RangeInclusive<u64>, each: Each) -> Result<Vec<Row>> {
         let (is_fill, mut nameless) = (*commits.start() <= 1, Vec::new());
         let pick = match self.shape.form {
-            Form::Versions | Form::Cells => Pick::MadeBy(commits.clone()),
+            Form::Versions | Form::Cells | Form::Records => Pick::MadeBy(commits.clone()),
             Form::Net if !is_fill => Pick::MadeBy(*commits.start()..=u64::MAX),
             Form::Net | Form::Present => Pick::Last,
         };
@@ -42,7 +42,7 @@ impl Feed<'_> {
                     self.net(&revisions)?.into_iter().try_for_each(&mut *each)?;
                     continue;
                 }
-                Form::Versions | Form::Cells => revisions.sort_by_key(|revision| revision.seq),
+                Form::Versions | Form::Cells | Form::Records => revisions.sort_by_key(|revision| revision.seq),
             }
             for revision in revisions {
                 if self.shape.form == Form::Cells { self.cells(&revision, each) } else { each(self.whole(revision)) }?;

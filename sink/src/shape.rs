@@ -28,6 +28,8 @@ pub(crate) enum Form {
     Versions,
     /// Every changed cell.
     Cells,
+    /// A stream's records, in order.
+    Records,
 }
 
 /// One write to a target.
@@ -59,6 +61,7 @@ impl Shape {
     pub fn new(spec: &SinkSpec, key: &[String], relation: &Relation, log_id: u32) -> Result<Self> {
         let own = &relation.schema;
         let columns = match spec.feed {
+            Feed::Rows if own.is_stream() => own.shown().to_vec(),
             Feed::Rows => own.columns.clone(),
             Feed::Changes => own.key_columns().cloned().chain(change_columns()).collect(),
         };
@@ -67,6 +70,7 @@ impl Shape {
         let mut shape = Self { relation: relation.clone(), sent: Schema { columns, key }, form: Form::Present, log_id };
         shape.form = match (&spec.destination, spec.feed) {
             (_, Feed::Changes) => Form::Cells,
+            _ if own.is_stream() => Form::Records,
             (Destination::Topic(topic), _) if topic.value_format == TopicValueFormat::DebeziumJson => Form::Versions,
             (Destination::Collection { .. }, _) => Form::Net,
             _ if shape.is_rekeyed() => Form::Net,
@@ -77,12 +81,12 @@ impl Shape {
 
     /// Whether items are only ever added to the target, each under its own [`Origin::id`].
     pub fn is_append_only(&self) -> bool {
-        self.form == Form::Cells
+        matches!(self.form, Form::Cells | Form::Records)
     }
 
     /// Whether nothing may be left out or overtaken.
     pub fn is_log(&self) -> bool {
-        matches!(self.form, Form::Versions | Form::Cells)
+        matches!(self.form, Form::Versions | Form::Cells | Form::Records)
     }
 
     /// Whether the target names rows by other columns than the table does.

@@ -1,6 +1,6 @@
 //! The column list of a `CREATE TABLE`.
 
-use afterimage_model::{Column, Schema, Type};
+use afterimage_model::{Column, Role, Schema, Type};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
@@ -12,7 +12,8 @@ const MAX_COLUMNS: usize = 4096;
 const MAX_TYPE_DEPTH: usize = 32;
 
 /// The names that history adds to a table's own columns.
-const RESERVED: [&str; 9] = ["_at", "_op", "_actor", "_column", "_old", "_new", "_seq", "_valid_from", "_valid_to"];
+const RESERVED: [&str; 10] =
+    ["_row", "_at", "_op", "_actor", "_column", "_old", "_new", "_seq", "_valid_from", "_valid_to"];
 
 const TYPE_NAMES: [&str; 16] = [
     "BOOLEAN",
@@ -33,8 +34,13 @@ const TYPE_NAMES: [&str; 16] = [
     "MAP",
 ];
 
-/// Reads `(name TYPE [PRIMARY KEY], ..., [PRIMARY KEY (a, b)])`, after its opening bracket.
-pub(crate) fn parse_columns(parser: &mut Parser<'_>) -> Result<Schema, SqlError> {
+/// Reads a type. `named` holds those that `CREATE TYPE` has declared.
+pub(crate) fn parse_type(parser: &mut Parser<'_>, named: &[Column]) -> Result<Type, SqlError> {
+    TypeParser { parser, named, closed_early: false }.parse(0)
+}
+
+/// Reads `(name TYPE [[PRIMARY] KEY], ..., [PRIMARY KEY (a, b)])`, after its opening bracket.
+pub(crate) fn parse_columns(parser: &mut Parser<'_>, named: &[Column]) -> Result<Schema, SqlError> {
     let mut schema = Schema::default();
     loop {
         let at = parser.peek_token_ref().span.start;
@@ -50,8 +56,9 @@ pub(crate) fn parse_columns(parser: &mut Parser<'_>) -> Result<Schema, SqlError>
             parser.expect_token(&Token::RParen)?;
         } else {
             let name = parser.parse_identifier()?.value;
-            let ty = TypeParser { parser, closed_early: false }.parse(0)?;
-            add_column(&mut schema.columns, Column::new(name, ty)).map_err(|error| error.at(at))?;
+            let ty = parse_type(parser, named)?;
+            let role = if take_word(parser, "KEY") { Role::MessageKey } else { Role::Plain };
+            add_column(&mut schema.columns, Column { role, ..Column::new(name, ty) }).map_err(|error| error.at(at))?;
             schema.key.extend(take_primary_key(parser).then(|| schema.columns.len() - 1));
         }
         if parser.consume_token(&Token::RParen) {
@@ -98,6 +105,7 @@ fn take_primary_key(parser: &mut Parser<'_>) -> bool {
 
 struct TypeParser<'a, 'b> {
     parser: &'a mut Parser<'b>,
+    named: &'a [Column],
     /// `>>` is one token, and closes the outer type too.
     closed_early: bool,
 }
@@ -154,7 +162,10 @@ impl TypeParser<'_, '_> {
                 }
                 Ok(fields)
             })?),
-            unknown => return Err(error(format!("{token} is not a type{}", nearest(unknown, TYPE_NAMES)))),
+            other => match Column::find(self.named, other.trim_matches(['`', '"'])) {
+                Some(at) => self.named[at].ty.clone(),
+                None => return Err(error(format!("{token} is not a type{}", nearest(other, TYPE_NAMES)))),
+            },
         })
     }
 

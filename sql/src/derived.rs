@@ -1,10 +1,11 @@
-//! Plans the `SELECT` of a derived table.
+//! Plans the `SELECT` of a derived relation.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use afterimage_model::{Catalog, Column, Definition, Relation, Schema, Type};
+use afterimage_model::{Catalog, Definition, Relation, Schema};
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result as Planned, TableReference, plan_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
@@ -13,11 +14,15 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast::{self, Query, Spanned, Statement, TableFactor, Visit, Visitor};
+use datafusion::sql::sqlparser::tokenizer::Location;
 
-use crate::columns::add_column;
+use crate::dialect::{parser, tokenize};
 use crate::error::nearest;
+use crate::ksql::{Clauses, expand_for_query, expand_shared, markers, name_columns, read_time_bounds};
+use crate::names::respell_names;
 use crate::session::Types;
-use crate::{JoinPlan, SqlError, base_session, flatten, join_order, parse_statement, resolve_names};
+use crate::stages::Stager;
+use crate::{Body, JoinPlan, SqlError, Window, base_session};
 
 /// A derived table's query, in two forms that give the same rows.
 pub struct Derivation {
@@ -28,39 +33,94 @@ pub struct Derivation {
     pub schema: Schema,
 }
 
-/// Plans a derived relation of a stored catalog again.
+/// Plans a derived table of a stored catalog again. It must be made of joins alone: see [`is_staged`].
 pub fn plan_derived(catalog: &Catalog, relation: &Relation) -> Result<Derivation, SqlError> {
-    match &relation.definition {
-        Definition::Derived { sql } => plan_statement(catalog, parse_statement(sql)?),
-        Definition::Source { .. } => Err(SqlError::new(format!("the table {} is not derived", relation.name))),
+    let (query, clauses) = stored_query(relation)?;
+    let logical = plan_query(catalog, query, &clauses, |_| ())?;
+    let name = relation.name.as_str();
+    let mut stager = Stager::new((catalog, &[]), (name, Location::empty()), (&logical, &clauses), String::new())?;
+    match (!is_staged(catalog, relation)).then(|| stager.table()).transpose()?.map(|staged| staged.body) {
+        Some(Body::Derived(derivation)) => Ok(*derivation),
+        _ => Err(SqlError::new(format!(
+            "the versions of {name} cannot be listed, since it is an aggregate, a union or a full join; read it FOR \
+             SYSTEM_TIME AS OF a time, or with published('{name}', time)"
+        ))),
     }
 }
 
-pub(crate) fn plan_query(catalog: &Catalog, query: Box<Query>) -> Result<Derivation, SqlError> {
-    plan_statement(catalog, Statement::Query(query))
+/// The names of the relations that a derived one's query reads.
+pub fn inputs_of(catalog: &Catalog, relation: &Relation) -> Vec<String> {
+    let mut names = Vec::new();
+    if let Ok(logical) =
+        stored_query(relation).and_then(|(query, clauses)| plan_query(catalog, query, &clauses, |_| ()))
+    {
+        _ = logical.apply(|plan| {
+            if let LogicalPlan::TableScan(scan) = plan
+                && !names.iter().any(|name| name == scan.table_name.table())
+            {
+                names.push(scan.table_name.table().to_owned());
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    names
 }
 
-fn plan_statement(catalog: &Catalog, mut statement: Statement) -> Result<Derivation, SqlError> {
+pub fn window_of(relation: &Relation) -> Option<Window> {
+    relation.schema.is_windowed().then(|| stored_query(relation).ok()?.1.window)?
+}
+
+/// Whether it takes more than joins to keep the relation up.
+pub fn is_staged(catalog: &Catalog, relation: &Relation) -> bool {
+    let serves =
+        |other: &Relation| matches!(&other.definition, Definition::Internal { owner, .. } if *owner == relation.name);
+    catalog.relations.iter().any(serves)
+}
+
+/// A derived table's query as DataFusion can run it, over its inputs as they were at any one time.
+pub fn plan_recomputed(catalog: &Catalog, relation: &Relation) -> Result<LogicalPlan, SqlError> {
+    let (query, clauses) = stored_query(relation)?;
+    let reads_stream = |plan: &LogicalPlan| {
+        let is_stream = |name: &str| catalog.find(name).is_some_and(|relation| relation.schema.is_stream());
+        plan.exists(|plan| Ok(matches!(plan, LogicalPlan::TableScan(scan) if is_stream(scan.table_name.table()))))
+    };
+    let by_arrival =
+        |plan: &LogicalPlan| Ok(matches!(plan, LogicalPlan::Join(_) | LogicalPlan::Window(_)) && reads_stream(plan)?);
+    let planned = plan_query(catalog, query, &clauses, expand_for_query).ok();
+    planned.filter(|plan| clauses.window.is_none() && !plan.exists(by_arrival).unwrap_or(true)).ok_or_else(|| {
+        let name = &relation.name;
+        SqlError::new(format!(
+            "{name} depends on the order in which records arrived; read its past with published('{name}', time)"
+        ))
+    })
+}
+
+fn stored_query(relation: &Relation) -> Result<(Box<Query>, Clauses), SqlError> {
+    match &relation.definition {
+        Definition::Derived { sql } => Clauses::parse(&mut parser(tokenize(sql)?)),
+        _ => Err(SqlError::new(format!("the table {} is not derived", relation.name))),
+    }
+}
+
+/// `rewrite` sees the statement before its names are resolved.
+pub(crate) fn plan_query(
+    catalog: &Catalog,
+    mut query: Box<Query>,
+    clauses: &Clauses,
+    rewrite: impl FnOnce(&mut Statement),
+) -> Result<LogicalPlan, SqlError> {
+    read_time_bounds(&mut query);
+    name_columns(&mut query, clauses, catalog)?;
+    let mut statement = Statement::Query(query);
+    expand_shared(&mut statement);
+    rewrite(&mut statement);
     if let ControlFlow::Break(error) = statement.visit(&mut Repeatable) {
         return Err(error);
     }
-    resolve_names(&mut statement, catalog);
+    respell_names(&mut statement, catalog);
     let session = base_session();
     let logical = SqlToRel::new(&Tables(catalog)).sql_statement_to_plan(statement)?;
-    let logical = session.analyzer().execute_and_check(logical, session.config_options(), |_, _| ())?;
-    let join = join_order::order(flatten::flatten(&logical, catalog)?)?;
-
-    let mut columns = Vec::new();
-    for (field, output) in logical.schema().fields().iter().zip(&join.outputs) {
-        let ty = match join.source_of(output) {
-            Some((input, column)) => Some(join.inputs[input].schema.columns[column].ty.clone()),
-            None => Type::from_arrow(field.data_type()),
-        };
-        let unfit = || SqlError::new(format!("{} is of type {}; CAST it", field.name(), field.data_type()));
-        add_column(&mut columns, Column::new(field.name(), ty.ok_or_else(unfit)?))?;
-    }
-    let key = join_order::infer_key(&join)?;
-    Ok(Derivation { logical, join, schema: Schema { columns, key } })
+    Ok(session.analyzer().execute_and_check(logical, session.config_options(), |_, _| ())?)
 }
 
 /// Refuses, at its place, what would give other rows when it is worked out again.
@@ -102,7 +162,7 @@ struct Tables<'a>(&'a Catalog);
 impl ContextProvider for Tables<'_> {
     fn get_table_source(&self, name: TableReference) -> Planned<Arc<dyn TableSource>> {
         let relation = self.0.find(name.table()).filter(|_| name.schema().is_none()).ok_or_else(|| {
-            let hint = nearest(name.table(), self.0.relations.iter().map(|relation| relation.name.as_str()));
+            let hint = nearest(name.table(), self.0.declared().map(|relation| relation.name.as_str()));
             plan_datafusion_err!("no table {name} is declared above{hint}")
         })?;
         Ok(Arc::new(LogicalTableSource::new(relation.schema.to_arrow())))
@@ -117,7 +177,7 @@ impl ContextProvider for Tables<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        base_session().scalar_functions().get(name).cloned()
+        markers::scalar(name).or_else(|| base_session().scalar_functions().get(name).cloned())
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
@@ -125,7 +185,7 @@ impl ContextProvider for Tables<'_> {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        base_session().aggregate_functions().get(name).cloned()
+        markers::aggregate(name).or_else(|| base_session().aggregate_functions().get(name).cloned())
     }
 
     fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {

@@ -139,7 +139,7 @@ pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
             (Token::Number(number, _), _) if number.contains(['e', 'E']) => {
                 (vec![Token::make_keyword("DOUBLE"), Token::SingleQuotedString(number)], span)
             }
-            // After a table's name these would start Snowflake's time travel, but here they are plain names.
+            // After a table's name most would start Snowflake's time travel, but here they are plain names.
             (Token::Word(mut word), next) if is_plain_name(word.keyword, next) => {
                 word.keyword = Keyword::NoKeyword;
                 (vec![Token::Word(word)], span)
@@ -148,13 +148,39 @@ pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
         };
         tokens.extend(spelling.into_iter().map(|token| TokenWithSpan::new(token, span)));
     }
-    Ok(tokens)
+    Ok(respell_constructors(tokens))
+}
+
+/// `STRUCT(a := 1)` becomes `named_struct('a', 1)`, and `MAP('a' := 1)` becomes `make_map('a', 1)`.
+fn respell_constructors(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    // For each open bracket, the place of the token before it and the keyword that this was.
+    let mut calls = Vec::new();
+    for at in 1..tokens.len() {
+        let (function, before) = match (&tokens[at].token, calls.last(), &tokens[at - 1].token) {
+            (Token::LParen, _, before) => {
+                calls.push((at - 1, if let Token::Word(word) = before { word.keyword } else { Keyword::NoKeyword }));
+                continue;
+            }
+            (Token::RParen, ..) => {
+                calls.pop();
+                continue;
+            }
+            (Token::Assignment, Some(&(call, Keyword::STRUCT)), Token::Word(field)) => {
+                ((call, "named_struct"), Token::SingleQuotedString(field.value.clone()))
+            }
+            (Token::Assignment, Some(&(call, Keyword::MAP)), before) => ((call, "make_map"), before.clone()),
+            _ => continue,
+        };
+        tokens[function.0].token = Token::make_word(function.1, None);
+        (tokens[at - 1].token, tokens[at].token) = (before, Token::Comma);
+    }
+    tokens
 }
 
 fn is_plain_name(keyword: Keyword, next: Option<&TokenWithSpan>) -> bool {
     let before_time =
         matches!(next, Some(TokenWithSpan { token: Token::Word(word), .. }) if word.keyword == Keyword::TIME);
-    matches!(keyword, Keyword::CHANGES | Keyword::BEFORE) || (keyword == Keyword::AT && !before_time)
+    matches!(keyword, Keyword::CHANGES | Keyword::BEFORE | Keyword::USER) || (keyword == Keyword::AT && !before_time)
 }
 
 /// Takes the next token if it is this unquoted word, keyword or not.
@@ -165,6 +191,13 @@ pub(crate) fn take_word(parser: &mut Parser<'_>, wanted: &str) -> bool {
         parser.advance_token();
     }
     found
+}
+
+/// Takes the next tokens if they are all these words.
+pub(crate) fn take_words(parser: &mut Parser<'_>, wanted: &[&str]) -> bool {
+    let taken = wanted.iter().take_while(|word| take_word(parser, word)).count();
+    (0..taken).filter(|_| taken < wanted.len()).for_each(|_| parser.prev_token());
+    taken == wanted.len()
 }
 
 /// An error at the next token.

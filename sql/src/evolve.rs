@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use afterimage_model::{Catalog, Column, Relation, RelationId, Type};
+use afterimage_model::{Catalog, Column, Relation, RelationId, Role, Type};
 
-use crate::{Body, Pipeline, SqlError};
+use crate::{Body, Operator, Pipeline, SqlError};
 
 /// The catalog that running a pipeline would commit, and how it differs from the stored one.
 pub struct Binding {
@@ -31,6 +31,10 @@ pub enum Change {
     Rebuild {
         table: String,
     },
+    /// A derived stream keeps its records, and new ones follow its new definition.
+    Continue {
+        table: String,
+    },
     /// A derived table that the file no longer declares.
     Drop {
         table: String,
@@ -46,24 +50,49 @@ impl Pipeline {
     pub fn bind(&mut self, stored: &Catalog) -> Result<Binding, SqlError> {
         let mut binder = Binder { last_id: stored.last_id, changes: Vec::new() };
         let mut rebuilt = Vec::new();
-        let mut altered: Vec<String> = Vec::new();
-        for table in &mut self.tables {
+        let (mut altered, mut renewed) = (Vec::<String>::new(), Vec::<String>::new());
+        let mut drops_state = false;
+        for at in 0..self.tables.len() {
+            let state = self.tables.get(at + 1).map(|state| state.relation.clone());
+            let table = &mut self.tables[at];
+            let reads = |names: &[String]| table.body.reads().iter().any(|input| names.contains(&input.table));
+            let (reads_altered, reads_renewed) = (reads(&altered), reads(&renewed));
             let relation = &mut table.relation;
-            let old = stored.find(&relation.name).filter(|old| old.is_source() || !relation.is_source());
-            binder.relation(relation, old).map_err(|error| error.at(table.at).within(&self.text))?;
+            let old = match relation.is_internal() {
+                true => same_internal(stored, relation).filter(|_| !std::mem::take(&mut drops_state)),
+                false => stored.find(&relation.name).filter(|old| old.is_source() || !relation.is_source()),
+            };
+            let placed = |error: SqlError| error.at(table.at).within(&self.text);
+            binder.relation(relation, old).map_err(placed)?;
             let is_altered = old.is_none_or(|old| old.schema != relation.schema);
-            if let Body::Derived(derivation) = &table.body {
-                let reads_altered = derivation.join.inputs.iter().any(|input| altered.contains(&input.table));
-                if is_altered || reads_altered || old.is_some_and(|old| old.definition != relation.definition) {
-                    rebuilt.push(relation.id);
-                    binder.changes.extend(old.map(|_| Change::Rebuild { table: relation.name.clone() }));
+            let is_rebuilt = match &table.body {
+                Body::Derived(_) => {
+                    is_altered || reads_altered || old.is_some_and(|old| old.definition != relation.definition)
                 }
+                // Its state is laid out by the columns that it reads, so the others may change freely.
+                Body::Operator(_) => {
+                    old.is_none() || reads_renewed || state.is_some_and(|state| same_internal(stored, &state).is_none())
+                }
+                Body::Source(_) | Body::State => false,
+            };
+            drops_state = is_rebuilt && table.body.operator().is_some();
+            let keeps_records = old.is_some() && relation.schema.is_stream();
+            if is_rebuilt && keeps_records && table.body.operator().is_some_and(Operator::remembers_records) {
+                let why = "a stream with LAG or WITHIN cannot be edited, since it would forget the records so far";
+                return Err(placed(SqlError::new(format!("{why}; undo that, or give it a new name"))));
+            }
+            if is_rebuilt {
+                rebuilt.push(relation.id);
+                let table = relation.name.clone();
+                let change = if keeps_records { Change::Continue { table } } else { Change::Rebuild { table } };
+                binder.changes.extend(old.filter(|old| !old.is_internal()).map(|_| change));
             }
             altered.extend(is_altered.then(|| relation.name.clone()));
+            renewed.extend(old.is_none().then(|| relation.name.clone()));
         }
 
         let mut relations = Vec::new();
-        for old in stored.relations.iter().filter(|old| self.tables.iter().all(|table| table.relation.id != old.id)) {
+        for old in stored.declared().filter(|old| self.tables.iter().all(|table| table.relation.id != old.id)) {
             let table = old.name.clone();
             binder.changes.push(if old.is_source() { Change::Retire { table } } else { Change::Drop { table } });
             relations.extend(old.is_source().then(|| old.clone()));
@@ -71,6 +100,16 @@ impl Pipeline {
         relations.extend(self.tables.iter().map(|table| table.relation.clone()));
         Ok(Binding { catalog: Catalog { relations, last_id: binder.last_id }, changes: binder.changes, rebuilt })
     }
+}
+
+/// An internal relation is kept only while nothing about it changes.
+fn same_internal<'a>(stored: &'a Catalog, new: &Relation) -> Option<&'a Relation> {
+    let types =
+        |relation: &Relation| relation.schema.columns.iter().map(|column| column.ty.to_arrow()).collect::<Vec<_>>();
+    stored.relations.iter().find(|old| {
+        (&old.name, &old.definition, &old.schema.key, types(old))
+            == (&new.name, &new.definition, &new.schema.key, types(new))
+    })
 }
 
 struct Binder {
@@ -89,7 +128,7 @@ impl Binder {
         let Some(old) = old else {
             new.id = RelationId(self.next_id());
             self.assign_ids(&mut new.schema.columns, &[]);
-            self.changes.push(Change::AddTable { table });
+            self.changes.extend((!new.is_internal()).then_some(Change::AddTable { table }));
             return Ok(());
         };
         let refuse = |what: String| {
@@ -105,11 +144,12 @@ impl Binder {
         if !same_key {
             return refuse(format!("the key of {table} has changed"));
         }
-        if !new.is_source() {
+        if !new.has_source_time() {
             return Ok(());
         }
         for old in &old.schema.columns {
             match Column::find(&new.schema.columns, &old.name).map(|at| &new.schema.columns[at]) {
+                None if old.role == Role::Hidden => {}
                 None => return refuse(format!("the column {table}.{} is gone", old.name)),
                 Some(new) if new.id != old.id => {
                     return refuse(format!(
@@ -190,6 +230,7 @@ impl fmt::Display for Change {
             Change::AddColumn { table, column } => write!(f, "add the column {table}.{column}"),
             Change::Widen { table, column, to } => write!(f, "widen {table}.{column} to {to}"),
             Change::Rebuild { table } => write!(f, "rebuild {table} from the store"),
+            Change::Continue { table } => write!(f, "keep the records of {table}, and make new ones by its new query"),
             Change::Drop { table } => write!(f, "drop the derived table {table}"),
             Change::Retire { table } => write!(f, "keep the history of {table} without reading its source"),
         }

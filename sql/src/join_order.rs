@@ -1,10 +1,11 @@
 //! Chooses the order of a query's joins, and infers the key of its result.
 
+use afterimage_model::Column;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use crate::expressions::{inputs_read, is_null_when_padded, without_lossless_cast};
-use crate::flatten::Flat;
+use crate::stages::Flat;
 use crate::{Input, JoinKind, JoinPlan, Link, SqlError, Step};
 
 /// The best root is the one from which the fewest joins multiply rows: the side that holds the foreign keys.
@@ -92,25 +93,28 @@ fn link(plan: &JoinPlan, pairs: &[(Expr, Expr)]) -> Option<Link> {
 }
 
 /// The output columns that identify a row: the root's key, then what each row-multiplying join adds to it.
-pub(crate) fn infer_key(plan: &JoinPlan) -> Result<Vec<usize>, SqlError> {
+/// One that is not selected is added to the outputs, if `may_add` says so.
+pub(crate) fn infer_key(
+    plan: &mut JoinPlan,
+    mut may_add: impl FnMut(&Input, &Column) -> bool,
+) -> Result<Vec<usize>, SqlError> {
     let mut needed: Vec<_> = plan.inputs[0].schema.key.iter().map(|&column| (0, column)).collect();
     for (step, at) in plan.steps.iter().zip(1..).filter(|(step, _)| !step.to_one) {
         let is_given = |column: usize| step.pairs.iter().any(|(_, own)| plan.key_source_of(own) == Some((at, column)));
         needed
             .extend(plan.inputs[at].schema.key.iter().filter(|&&column| !is_given(column)).map(|&column| (at, column)));
     }
-    let selected =
-        |wanted: (usize, usize)| plan.outputs.iter().position(|output| plan.source_of(output) == Some(wanted));
     let mut key = Vec::new();
     for (input, column) in needed {
-        let found = equal_columns(plan, (input, column)).into_iter().find_map(selected).ok_or_else(|| {
-            let Input { table, schema, .. } = &plan.inputs[input];
-            SqlError::new(format!(
-                "add {table}.{} to the SELECT: it is part of the table's key",
-                schema.columns[column].name
-            ))
-        })?;
-        key.push(found);
+        let selected = |wanted| plan.outputs.iter().position(|output| plan.source_of(output) == Some(wanted));
+        let found = equal_columns(plan, (input, column)).into_iter().find_map(selected);
+        let input = &plan.inputs[input];
+        if found.is_none() && !may_add(input, &input.schema.columns[column]) {
+            let (table, name) = (&input.table, &input.schema.columns[column].name);
+            return Err(SqlError::new(format!("add {table}.{name} to the SELECT: it is part of the table's key")));
+        }
+        key.push(found.unwrap_or(plan.outputs.len()));
+        plan.outputs.extend(found.is_none().then(|| input.column(column)));
     }
     Ok(key)
 }

@@ -1,8 +1,8 @@
 //! A derived table's query, flattened to a chain of joins, one filter and one projection.
 
-use afterimage_model::Schema;
-use datafusion::common::{Column, DFSchema, Result, TableReference};
-use datafusion::logical_expr::Expr;
+use afterimage_model::{Schema, Type};
+use datafusion::common::{Column, DFSchema, Result, TableReference, plan_datafusion_err};
+use datafusion::logical_expr::{Expr, ExprSchemable};
 
 /// Every expression reads the inputs' own columns, as [`Input::column`] names them.
 #[derive(Clone, Debug)]
@@ -59,6 +59,10 @@ impl Input {
         Expr::Column(Column::new(Some(self.qualifier.clone()), &self.schema.columns[index].name))
     }
 
+    pub fn columns(&self) -> Vec<Expr> {
+        (0..self.schema.columns.len()).map(|index| self.column(index)).collect()
+    }
+
     /// The index of `column`, if it is one of this input's.
     pub fn index_of(&self, column: &Column) -> Option<usize> {
         (column.relation.as_ref() == Some(&self.qualifier))
@@ -80,6 +84,19 @@ impl JoinPlan {
     /// Like [`JoinPlan::source_of`], but also through a cast that leaves key bytes as they are.
     pub fn key_source_of(&self, expr: &Expr) -> Option<(usize, usize)> {
         self.source_of(crate::expressions::without_widening(expr, &self.inputs))
+    }
+
+    /// A copied column keeps its declared type.
+    pub fn types_of<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Result<Vec<Type>> {
+        let schema = self.schema()?;
+        let type_of = |expr: &Expr| {
+            if let Some((input, column)) = self.source_of(expr) {
+                return Ok(self.inputs[input].schema.columns[column].ty.clone());
+            }
+            let ty = expr.get_type(&schema)?;
+            Type::from_arrow(&ty).ok_or_else(|| plan_datafusion_err!("a value of type {ty} cannot be kept; CAST it"))
+        };
+        exprs.into_iter().map(type_of).collect()
     }
 
     /// All columns of all inputs.

@@ -4,14 +4,24 @@ use std::ops::ControlFlow;
 
 use afterimage_model::{Catalog, find_name};
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, FunctionArg, FunctionArgExpr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart,
-    Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, Subscript, TableAlias, TableFactor,
-    TableWithJoins, Value, VisitMut, VisitorMut,
+    AccessExpr, ExcludeSelectItem, Expr, FunctionArg, FunctionArgExpr, Ident, JoinConstraint, JoinOperator, ObjectName,
+    ObjectNamePart, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, Subscript,
+    TableAlias, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut, WildcardAdditionalOptions,
 };
+
+use crate::ksql::{expand_for_query, expand_shared, read_time_bounds};
 
 /// A name matches exactly first, then in any letter case. One that matches no table of `catalog` and none of
 /// their columns is folded to lower case unless quoted, which is how system tables and columns are spelled.
+/// ksqlDB's functions become DataFusion's, and `*` leaves out hidden columns.
 pub fn resolve_names(statement: &mut Statement, catalog: &Catalog) {
+    read_time_bounds(statement);
+    expand_shared(statement);
+    expand_for_query(statement);
+    respell_names(statement, catalog);
+}
+
+pub(crate) fn respell_names(statement: &mut Statement, catalog: &Catalog) {
     let ControlFlow::Continue(()) = statement.visit(&mut Resolver { catalog, ctes: Vec::new(), scopes: Vec::new() });
 }
 
@@ -20,6 +30,8 @@ pub fn resolve_names(statement: &mut Statement, catalog: &Catalog) {
 struct Visible {
     name: String,
     columns: Vec<String>,
+    /// How many of the last columns `*` leaves out.
+    hidden: usize,
 }
 
 struct Resolver<'a> {
@@ -49,6 +61,7 @@ impl VisitorMut for Resolver<'_> {
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
         select.projection.iter_mut().for_each(name_after_field);
         let scope = self.scope(select);
+        leave_out_hidden(&mut select.projection, &scope);
         self.scopes.push(scope);
         for item in &mut select.projection {
             if let SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) = item {
@@ -129,7 +142,8 @@ impl Resolver<'_> {
         find(&innermost_first, name).cloned().or_else(|| {
             let relation = self.catalog.find(name)?;
             let columns = relation.schema.columns.iter().map(|column| column.name.clone()).collect();
-            Some(Visible { name: relation.name.clone(), columns })
+            let hidden = relation.schema.columns.len() - relation.schema.shown().len();
+            Some(Visible { name: relation.name.clone(), columns, hidden })
         })
     }
 
@@ -140,13 +154,13 @@ impl Resolver<'_> {
             SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
             _ => None,
         });
-        scope.push(Visible { name: String::new(), columns: aliases.collect() });
+        scope.push(Visible { name: String::new(), columns: aliases.collect(), hidden: 0 });
         scope
     }
 
     fn add_tables(&mut self, from: &TableWithJoins, scope: &mut Vec<Visible>) {
         for factor in std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation)) {
-            let unknown = |name: String| Visible { name, columns: Vec::new() };
+            let unknown = |name: String| Visible { name, columns: Vec::new(), hidden: 0 };
             let (table, alias) = match factor {
                 TableFactor::Table { name, alias, args: None, .. } => {
                     (self.table(&last_name(name)).unwrap_or_else(|| unknown(last_name(name).to_lowercase())), alias)
@@ -154,11 +168,13 @@ impl Resolver<'_> {
                 // A table function has the columns of the table that it names.
                 TableFactor::Table { name, alias, args: Some(call), .. } => {
                     let table = call.args.first().and_then(named_table).and_then(|table| self.table(table));
-                    let columns = table.map(|table| table.columns).unwrap_or_default();
-                    (Visible { name: last_name(name).to_lowercase(), columns }, alias)
+                    let (columns, hidden) = table.map(|table| (table.columns, table.hidden)).unwrap_or_default();
+                    let name = last_name(name).to_lowercase();
+                    let has_rows = matches!(name.as_str(), "versions" | "published");
+                    (Visible { name, columns, hidden: if has_rows { hidden } else { 0 } }, alias)
                 }
                 TableFactor::Derived { subquery, alias, .. } => {
-                    (Visible { name: String::new(), columns: self.output_names(subquery) }, alias)
+                    (Visible { name: String::new(), columns: self.output_names(subquery), hidden: 0 }, alias)
                 }
                 TableFactor::NestedJoin { table_with_joins, .. } => {
                     self.add_tables(table_with_joins, scope);
@@ -170,7 +186,7 @@ impl Resolver<'_> {
                 _ => continue,
             };
             scope.push(match alias {
-                Some(alias) => aliased(table.columns, alias),
+                Some(alias) => Visible { hidden: table.hidden, ..aliased(table.columns, alias) },
                 None => table,
             });
         }
@@ -232,7 +248,35 @@ fn aliased(columns: Vec<String>, alias: &TableAlias) -> Visible {
     Visible {
         name: alias.name.value.clone(),
         columns: renamed.chain(columns.into_iter().skip(alias.columns.len())).collect(),
+        hidden: 0,
     }
+}
+
+fn leave_out_hidden(items: &mut Vec<SelectItem>, scope: &[Visible]) {
+    let tables = &scope[..scope.len() - 1];
+    if tables.iter().all(|table| table.hidden == 0) {
+        return;
+    }
+    let name = |name: &str| ObjectName::from(vec![Ident::with_quote('"', name)]);
+    let shown = |table: &Visible, mut options: WildcardAdditionalOptions| {
+        let mut left_out = match options.opt_exclude.take() {
+            Some(ExcludeSelectItem::Single(column)) => vec![column],
+            Some(ExcludeSelectItem::Multiple(columns)) => columns,
+            None => Vec::new(),
+        };
+        let hidden = table.columns[table.columns.len() - table.hidden..].iter().map(String::as_str);
+        left_out.extend(hidden.map(name));
+        options.opt_exclude = (!left_out.is_empty()).then_some(ExcludeSelectItem::Multiple(left_out));
+        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name(&table.name)), options)
+    };
+    let rewritten = std::mem::take(items).into_iter().flat_map(|item| match &item {
+        SelectItem::Wildcard(options) => tables.iter().map(|table| shown(table, options.clone())).collect(),
+        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options) => {
+            vec![find(tables, &last_name(table)).map_or_else(|| item.clone(), |table| shown(table, options.clone()))]
+        }
+        _ => vec![item],
+    });
+    *items = rewritten.collect();
 }
 
 /// `SELECT a->b` gives a column named `b`.
@@ -244,7 +288,7 @@ fn name_after_field(item: &mut SelectItem) {
     }
 }
 
-fn accessed_field(expr: &Expr) -> Option<String> {
+pub(crate) fn accessed_field(expr: &Expr) -> Option<String> {
     let Expr::CompoundFieldAccess { access_chain, .. } = expr else { return None };
     let AccessExpr::Subscript(Subscript::Index { index }) = access_chain.last()? else { return None };
     text_of(index).map(str::to_owned)
@@ -284,6 +328,6 @@ fn idents(name: &mut ObjectName) -> impl Iterator<Item = &mut Ident> {
     })
 }
 
-fn last_name(name: &ObjectName) -> String {
+pub(crate) fn last_name(name: &ObjectName) -> String {
     name.0.last().and_then(ObjectNamePart::as_ident).map(|ident| ident.value.clone()).unwrap_or_default()
 }

@@ -52,6 +52,20 @@ impl Options {
         self.given.iter().position(|option| option.name == name).map(|at| self.given.remove(at))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.given.is_empty()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.given.iter().any(|option| option.name == name)
+    }
+
+    /// Gives an option a value, unless it has one.
+    pub fn imply(&mut self, name: &str, value: &str) {
+        let (name, value, written) = (name.to_owned(), value.to_owned(), value.to_owned());
+        self.given.extend((!self.has(&name)).then(|| Setting { name, value, written, at: Location::empty() }));
+    }
+
     /// An option whose value is one of a few words.
     pub fn choice<T: Copy>(&mut self, name: &'static str, choices: &[(&str, T)]) -> Result<Option<T>, SqlError> {
         let Some(option) = self.take(name) else { return Ok(None) };

@@ -9,12 +9,14 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr, TypePlanner};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, TypePlanner};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlan};
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
-use datafusion::sql::sqlparser::ast::DataType as SqlType;
+use datafusion::sql::sqlparser::ast::{BinaryOperator, DataType as SqlType};
+
+use crate::ksql::scalar_functions;
 
 /// A session that plans the dialect. Change its settings through [`SessionStateBuilder::config`].
 pub fn session_builder() -> SessionStateBuilder {
@@ -28,12 +30,15 @@ pub fn session_builder() -> SessionStateBuilder {
 
     let mut rules = Analyzer::new().rules;
     rules.insert(0, Arc::new(FloatsStayFloats));
-    SessionStateBuilder::new()
+    let mut builder = SessionStateBuilder::new()
         .with_config(config)
-        .with_expr_planners(vec![Arc::new(FieldNames)])
+        .with_expr_planners(vec![Arc::new(FieldNames), Arc::new(StringsAdd)])
         .with_type_planner(Arc::new(Types))
         .with_analyzer_rules(rules)
-        .with_default_features()
+        .with_default_features();
+    // Of two functions with one name, the later counts.
+    builder.scalar_functions().get_or_insert_default().extend(scalar_functions());
+    builder
 }
 
 /// A shared session with no tables, for planning and compiling expressions.
@@ -76,6 +81,20 @@ impl ExprPlanner for FieldNames {
             name.clone_from(fields[at].name());
         }
         Ok(PlannerResult::Original(access))
+    }
+}
+
+/// As in ksqlDB, `+` joins two strings.
+#[derive(Debug)]
+struct StringsAdd;
+
+impl ExprPlanner for StringsAdd {
+    fn plan_binary_op(&self, mut expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        let is_string = |operand: &Expr| operand.get_type(schema).is_ok_and(|ty| ty.is_string());
+        if expr.op == BinaryOperator::Plus && is_string(&expr.left) && is_string(&expr.right) {
+            expr.op = BinaryOperator::StringConcat;
+        }
+        Ok(PlannerResult::Original(expr))
     }
 }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::SqlError;
 use crate::error::nearest;
 use crate::options::Setting;
+use crate::{SqlError, Start};
 
 /// Text that must never reach the store, a log or a message.
 #[derive(Clone, PartialEq, Eq)]
@@ -29,6 +29,19 @@ const NAMES: &[&str] = &[
     "elasticsearch.password",
     "elasticsearch.api.key",
     "elasticsearch.ca.location",
+];
+
+/// ksqlDB's names for where new sources begin.
+const OFFSET_RESET: [&str; 2] = ["auto.offset.reset", "ksql.streams.auto.offset.reset"];
+/// ksqlDB's settings for what is always so here, or needs no tuning. They may follow `ksql.streams.`.
+const WITHOUT_EFFECT: [&str; 7] = [
+    "cache.max.bytes.buffering",
+    "commit.interval.ms",
+    "num.stream.threads",
+    "max.task.idle.ms",
+    "processing.guarantee",
+    "ksql.query.pull.table.scan.enabled",
+    "ksql.suppress.enabled",
 ];
 
 /// librdkafka settings that would break a promise: the names, the values that are safe, and what is at stake.
@@ -74,6 +87,11 @@ impl Settings {
         self.0.iter().filter_map(|(name, value)| Some((name.strip_prefix(KAFKA)?, value)))
     }
 
+    pub(crate) fn offset_reset(&self) -> Option<Start> {
+        let is_latest = self.get(OFFSET_RESET[0])?.expose().eq_ignore_ascii_case("latest");
+        Some(if is_latest { Start::Latest } else { Start::Earliest })
+    }
+
     /// Refuses an option whose server has not been named.
     pub(crate) fn require(&self, name: &str, needed_by: &Setting) -> Result<&Secret, SqlError> {
         let missing = || SqlError::new(format!("{} needs SET '{name}' = '...'; before it", needed_by.name));
@@ -84,6 +102,14 @@ impl Settings {
         let Setting { name, value, at, .. } = setting;
         match name.strip_prefix(KAFKA) {
             Some(property) => guard(property, &value).map_err(|error| error.at(at))?,
+            None if OFFSET_RESET.contains(&name.as_str()) => {
+                if !matches!(value.to_lowercase().as_str(), "earliest" | "latest") {
+                    return Err(SqlError::new(format!("set '{name}' to 'earliest' or 'latest'")).at(at));
+                }
+                self.0.insert(OFFSET_RESET[0].to_owned(), Secret(value));
+                return Ok(());
+            }
+            None if WITHOUT_EFFECT.contains(&name.trim_start_matches("ksql.streams.")) => {}
             None if NAMES.contains(&name.as_str()) => {}
             None => {
                 return Err(SqlError::new(format!(

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use afterimage_model::{Catalog, Relation, Type};
+use afterimage_model::{Catalog, Relation, Role, Type};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
@@ -11,7 +11,7 @@ use crate::columns::find_column;
 use crate::dialect::{error_here, take_word};
 use crate::error::nearest;
 use crate::options::{Environment, Options, Setting};
-use crate::{Settings, SqlError};
+use crate::{Settings, Shape, SourceSpec, SqlError};
 
 /// What to send, and where.
 #[derive(Clone, Debug)]
@@ -56,6 +56,8 @@ pub struct Topic {
     pub value_format: TopicValueFormat,
     /// False where the key's columns are only in the message's key, as ksqlDB has them.
     pub key_in_value: bool,
+    /// The window's bounds follow the rest of the key as bytes, as in Kafka Streams.
+    pub window: Option<Shape>,
     /// For creating the topic if it is missing. The defaults are the broker's.
     pub partitions: Option<NonZeroU32>,
     pub replicas: Option<NonZeroU32>,
@@ -130,10 +132,56 @@ pub(crate) fn parse(
         parser.expect_token(&Token::RParen)?;
     }
     let relation = catalog.find(&from.value).ok_or_else(|| {
-        let hint = nearest(&from.value, catalog.relations.iter().map(|relation| relation.name.as_str()));
+        let hint = nearest(&from.value, catalog.declared().map(|relation| relation.name.as_str()));
         SqlError::new(format!("there is no table {} before this sink{hint}", from.value)).at(from.span.start)
     })?;
     declare(name.value, relation, feed, Options::parse(parser, environment)?, settings)
+}
+
+/// ksqlDB's options that change nothing here.
+pub(crate) fn take_without_effect(options: &mut Options) -> Result<(), SqlError> {
+    for name in ["RETENTION_MS", "KEY_SCHEMA_FULL_NAME", "VALUE_SCHEMA_FULL_NAME", "VALUE_AVRO_SCHEMA_FULL_NAME"] {
+        options.take(name);
+    }
+    options.choice("WRAP_SINGLE_VALUE", &[("true", ())]).map(drop)
+}
+
+/// As in ksqlDB, a derived relation goes to a topic. `source` is its first, if it is to be published by default.
+pub(crate) fn implied(
+    relation: &Relation,
+    window: Option<Shape>,
+    mut options: Options,
+    source: Option<&SourceSpec>,
+    settings: &Settings,
+) -> Result<Option<SinkSpec>, SqlError> {
+    take_without_effect(&mut options)?;
+    if source.is_none() && !(options.has("KAFKA_TOPIC") && settings.get("kafka.bootstrap.servers").is_some()) {
+        let of_topic =
+            ["KAFKA_TOPIC", "FORMAT", "KEY_FORMAT", "VALUE_FORMAT", "VALUE_DELIMITER", "PARTITIONS", "REPLICAS"];
+        of_topic.into_iter().for_each(|name| _ = options.take(name));
+        return options.finish().map(|()| None);
+    }
+    options.imply("KAFKA_TOPIC", &relation.name.to_uppercase());
+    options.imply("PARTITIONS", "1");
+    let has_registry = settings.get("schema.registry.url").is_some();
+    if source.is_some_and(|source| source.format.is_avro()) && has_registry && !options.has("FORMAT") {
+        options.imply("VALUE_FORMAT", "AVRO");
+    }
+    let (mut keyed, window) = (relation.clone(), window.filter(|_| !options.has("KEY")));
+    keyed.schema.key.retain(|&at| window.is_none() || relation.schema.columns[at].role != Role::Window);
+    let key: Vec<_> = keyed.schema.message_key().into_iter().map(|at| &relation.schema.columns[at].ty).collect();
+    if is_primitive(&key) && !options.has("FORMAT") && !options.has("KEY") {
+        options.imply("KEY_FORMAT", "KAFKA");
+    }
+    let mut sink = declare(relation.name.clone(), &keyed, Feed::Rows, options, settings)?;
+    if let Destination::Topic(topic) = &mut sink.destination {
+        topic.key_in_value = topic.value_format == TopicValueFormat::DebeziumJson;
+        topic.window = window;
+    }
+    if window.is_some() {
+        sink.key.clone_from(&relation.schema.key);
+    }
+    Ok(Some(sink))
 }
 
 pub(crate) fn declare(
@@ -155,13 +203,16 @@ pub(crate) fn declare(
     if let Some(second) = given.next() {
         return Err(second.error(format!("the sink already writes to {}; keep one", to.name)));
     }
+    if feed == Feed::Changes && relation.schema.is_stream() {
+        return Err(SqlError::new(format!("a stream's records never change; write FROM {}", relation.name)));
+    }
     let given_key = parse_key(&mut options, relation, feed)?;
-    let (key_is_given, key) = (given_key.is_some(), given_key.unwrap_or_else(|| relation.schema.key.clone()));
+    let (key_is_given, key) = (given_key.is_some(), given_key.unwrap_or_else(|| relation.schema.message_key()));
     let (destination, compressions): (_, &[_]) = match to.name.as_str() {
         "KAFKA_TOPIC" => {
             settings.require("kafka.bootstrap.servers", &to)?;
             let key_types: Vec<_> = key.iter().map(|&column| &relation.schema.columns[column].ty).collect();
-            let topic = parse_topic(&mut options, &to, &key_types, feed, settings)?;
+            let topic = parse_topic(&mut options, &to, &key_types, feed, relation.schema.is_stream(), settings)?;
             (Destination::Topic(topic), &KAFKA_COMPRESSIONS)
         }
         "MONGODB_COLLECTION" => {
@@ -177,7 +228,7 @@ pub(crate) fn declare(
             (place, &["none", "gzip"])
         }
     };
-    if matches!(destination, Destination::DataStream { .. }) && feed == Feed::Rows {
+    if matches!(destination, Destination::DataStream { .. }) && feed == Feed::Rows && !relation.schema.is_stream() {
         let remedy = format!("a data stream only grows; use ELASTICSEARCH_INDEX, or FROM changes('{}')", relation.name);
         return Err(to.error(remedy));
     }
@@ -221,6 +272,7 @@ fn parse_topic(
     to: &Setting,
     key: &[&Type],
     feed: Feed,
+    is_stream: bool,
     settings: &Settings,
 ) -> Result<Topic, SqlError> {
     let is_legal = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
@@ -230,27 +282,39 @@ fn parse_topic(
     let both = options.choice("FORMAT", &VALUE_FORMATS)?;
     let value_format = options.choice("VALUE_FORMAT", &VALUE_FORMATS)?.or(both).unwrap_or(TopicValueFormat::Json);
     let is_debezium = value_format == TopicValueFormat::DebeziumJson;
-    if is_debezium && feed == Feed::Changes {
+    if is_debezium && (feed == Feed::Changes || is_stream) {
         return Err(to.error("DEBEZIUM_JSON carries a table's rows; send the table itself, or use JSON"));
     }
     let key_format = match options.choice("KEY_FORMAT", &KEY_FORMATS)? {
+        _ if key.is_empty() => TopicKeyFormat::None,
         Some(format) => format,
         None if key == [&Type::String] && both.is_none() && !is_debezium => TopicKeyFormat::Kafka,
         None if value_format == TopicValueFormat::Avro => TopicKeyFormat::Avro,
         None => TopicKeyFormat::Json,
     };
-    let is_primitive = matches!(key, [Type::String | Type::Bytes | Type::Int | Type::BigInt | Type::Double]);
-    if key_format == TopicKeyFormat::Kafka && !is_primitive {
+    if key_format == TopicKeyFormat::Kafka && !is_primitive(key) {
         return Err(to.error("a KAFKA key is one STRING, BYTES, INT, BIGINT or DOUBLE; use KEY_FORMAT = 'JSON'"));
     }
-    if key_format == TopicKeyFormat::None && feed == Feed::Rows {
+    if key_format == TopicKeyFormat::None && feed == Feed::Rows && !is_stream {
         return Err(to.error("a table's messages need a key, or its deletes would name no row; change KEY_FORMAT"));
     }
     if key_format == TopicKeyFormat::Avro || value_format == TopicValueFormat::Avro {
         settings.require("schema.registry.url", to)?;
     }
     let (partitions, replicas) = (options.count("PARTITIONS")?, options.count("REPLICAS")?);
-    Ok(Topic { name: to.value.clone(), key_format, value_format, key_in_value: true, partitions, replicas })
+    Ok(Topic {
+        name: to.value.clone(),
+        key_format,
+        value_format,
+        key_in_value: true,
+        window: None,
+        partitions,
+        replicas,
+    })
+}
+
+fn is_primitive(key: &[&Type]) -> bool {
+    matches!(key, [Type::String | Type::Bytes | Type::Int | Type::BigInt | Type::Double])
 }
 
 /// Elasticsearch would read some of the refused letters as a list of indexes, a pattern or a path.

@@ -9,6 +9,7 @@ use crate::database::{self, TableName};
 use crate::files::{self, FileOptions};
 use crate::formats::{self, Spelling, ValueFormat};
 use crate::options::{Options, Setting};
+use crate::sink::take_without_effect;
 use crate::{MongoCollection, Settings, SqlError, mongodb};
 
 /// How to read a source table.
@@ -33,6 +34,7 @@ pub struct SourceSpec {
 
 #[derive(Clone, Debug)]
 pub enum Origin {
+    Generated(Generator),
     MySql(TableName),
     Kafka {
         topic: String,
@@ -46,6 +48,22 @@ pub enum Origin {
     },
     Mongo(MongoCollection),
 }
+
+/// What `DATAGEN` can make up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Generator {
+    Products,
+    Sellers,
+    Categories,
+    PageViews,
+}
+
+const GENERATORS: [(&str, Generator); 4] = [
+    ("shop.products", Generator::Products),
+    ("shop.sellers", Generator::Sellers),
+    ("shop.categories", Generator::Categories),
+    ("pageviews", Generator::PageViews),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
@@ -85,6 +103,14 @@ pub(crate) struct Declared {
     pub actor: Option<usize>,
 }
 
+impl SourceSpec {
+    /// Whether its messages are plain records, and not a database's changes.
+    pub(crate) fn can_be_stream(&self) -> bool {
+        !self.format.is_debezium()
+            && matches!(self.origin, Origin::Kafka { .. } | Origin::File { .. } | Origin::Generated(_))
+    }
+}
+
 pub(crate) fn declare(
     mut options: Options,
     settings: &Settings,
@@ -95,12 +121,15 @@ pub(crate) fn declare(
     let (format, mut spelling) = formats::parse(&mut options, folder)?;
     let files = files::Written::take(&mut options, origin.as_ref().map(|(origin, _)| origin))?;
     let decimals = [("precise", DecimalHandling::Precise), ("string", DecimalHandling::String)];
-    let decimals = options.choice("DECIMAL_HANDLING", &decimals)?;
+    let mut decimals = options.choice("DECIMAL_HANDLING", &decimals)?;
     let snapshot_deletes = options.flag("SNAPSHOT_DELETES")?.unwrap_or(true);
     let snapshot_from = options.take("SNAPSHOT_FROM");
     let [actor, ignored, timestamp, timestamp_format] =
         ["ACTOR", "IGNORE_CHANGES", "TIMESTAMP", "TIMESTAMP_FORMAT"].map(|name| options.take(name));
     let rest = options.take("REST");
+    // With these ksqlDB would create the topic. Here a source waits for it.
+    ["PARTITIONS", "REPLICAS"].into_iter().for_each(|name| _ = options.take(name));
+    take_without_effect(&mut options)?;
 
     // A misspelled option explains a missing one, so it is reported first.
     options.finish()?;
@@ -114,6 +143,11 @@ pub(crate) fn declare(
         (Origin::MySql(_), None) if timestamp.is_none() && rest.is_none() => Some(ValueFormat::Json),
         (Origin::MySql(_), _) => {
             return Err(SqlError::new("MYSQL_TABLE takes no format, TIMESTAMP or REST; remove it"));
+        }
+        (Origin::Generated(Generator::PageViews), _) => Some(ValueFormat::Json),
+        (Origin::Generated(_), _) => {
+            decimals = Some(DecimalHandling::String);
+            Some(ValueFormat::DebeziumJson)
         }
         (_, format) => format,
     };
@@ -152,22 +186,27 @@ pub(crate) fn declare(
             return Err(option.error("a key column cannot be ignored"));
         }
     }
-    spec.time_column = match (timestamp, timestamp_format) {
-        (None, None) => None,
-        (None, Some(pattern)) => return Err(pattern.error("name the column too, with TIMESTAMP = 'column'")),
-        (Some(option), _) if format.is_debezium() => {
-            return Err(option.error("a Debezium record has the database's own commit time; remove it"));
-        }
-        (Some(option), pattern) => {
-            let column = column(&option, &option.value)?;
-            if !matches!(schema.columns[column].ty, Type::Timestamp { .. } | Type::Date | Type::BigInt | Type::String) {
-                return Err(option.error("name a TIMESTAMP, DATE, BIGINT (milliseconds) or STRING column"));
-            }
-            Some(TimeColumn { column, pattern: pattern.map(|pattern| pattern.value) })
-        }
-    };
+    if let Some(option) = timestamp.as_ref().filter(|_| format.is_debezium()) {
+        return Err(option.error("a Debezium record has the database's own commit time; remove it"));
+    }
+    spec.time_column = time_column([timestamp, timestamp_format], &schema)?;
     spec.files = files.resolve(&spec, &schema, &mut description)?;
     Ok(Declared { spec, schema, origin: description, actor })
+}
+
+/// Reads the options `TIMESTAMP` and `TIMESTAMP_FORMAT`.
+pub(crate) fn time_column(options: [Option<Setting>; 2], schema: &Schema) -> Result<Option<TimeColumn>, SqlError> {
+    let (option, pattern) = match options {
+        [None, None] => return Ok(None),
+        [None, Some(pattern)] => return Err(pattern.error("name the column too, with TIMESTAMP = 'column'")),
+        [Some(option), pattern] => (option, pattern),
+    };
+    let column =
+        find_column(schema, option.value.trim().trim_matches(['`', '"'])).map_err(|error| error.at(option.at))?;
+    if !matches!(schema.columns[column].ty, Type::Timestamp { .. } | Type::Date | Type::BigInt | Type::String) {
+        return Err(option.error("name a TIMESTAMP, DATE, BIGINT (milliseconds) or STRING column"));
+    }
+    Ok(Some(TimeColumn { column, pattern: pattern.map(|pattern| pattern.value) }))
 }
 
 /// A column list that lacks the column, as an inferred one does, gets it at its end.
@@ -189,7 +228,7 @@ fn parse_origin(
     settings: &Settings,
     folder: &Path,
 ) -> Result<Option<(Origin, String)>, SqlError> {
-    let mut given = ["KAFKA_TOPIC", "FILE", "MONGODB_COLLECTION", "MYSQL_TABLE"]
+    let mut given = ["KAFKA_TOPIC", "FILE", "MONGODB_COLLECTION", "MYSQL_TABLE", "DATAGEN"]
         .map(|name| options.take(name))
         .into_iter()
         .flatten();
@@ -203,12 +242,19 @@ fn parse_origin(
         Origin::File { folder: folder.to_owned(), pattern: option.value.clone(), format }
     } else if option.name == "MONGODB_COLLECTION" {
         Origin::Mongo(mongodb::parse(&option, options, settings)?)
+    } else if option.name == "DATAGEN" {
+        let known = GENERATORS.iter().find(|(name, _)| name.eq_ignore_ascii_case(&option.value));
+        let unknown = || option.error(format!("write one of {}", GENERATORS.map(|(name, _)| name).join(", ")));
+        Origin::Generated(known.ok_or_else(unknown)?.1)
     } else if option.name == "MYSQL_TABLE" {
         database::mysql_table(&option, settings)?
     } else {
         settings.require("kafka.bootstrap.servers", &option)?;
         let start = options.take("START").map(|option| parse_start(&option)).transpose()?;
-        Origin::Kafka { topic: option.value.clone(), start: start.unwrap_or(Start::Earliest) }
+        Origin::Kafka {
+            topic: option.value.clone(),
+            start: start.or(settings.offset_reset()).unwrap_or(Start::Earliest),
+        }
     };
     Ok(Some((origin, format!("{} '{}'", option.name, option.written))))
 }

@@ -70,6 +70,54 @@ fn a_refusal_shows_the_line_and_the_remedy() {
     assert!(source("id INT PRIMARY KEY", "FILE = '${NOWHERE}'").contains("NOWHERE is not set"));
 }
 
+const CLICKS: &str = "CREATE STREAM c (k INT KEY, v INT, l ARRAY<INT>) WITH (FILE = 'c', VALUE_FORMAT = 'JSON');";
+
+#[test]
+fn what_cannot_be_kept_up_is_refused() {
+    let cases = [
+        ("TABLE t AS SELECT k FROM c", "write CREATE STREAM"),
+        ("STREAM t AS SELECT k, COUNT(*) FROM c GROUP BY k", "write CREATE TABLE"),
+        ("TABLE t AS SELECT COUNT(*) FROM c", "needs GROUP BY"),
+        ("TABLE t AS SELECT k, COUNT(*) FROM c GROUP BY k EMIT FINAL", "needs a WINDOW"),
+        ("TABLE t AS SELECT id, COUNT(*) FROM sellers WINDOW SESSION (1 DAY) GROUP BY id", "this reads a table"),
+        ("TABLE t AS SELECT k, MAX(WINDOWEND) FROM c WINDOW SESSION (1 DAY) GROUP BY k", "outside of aggregates"),
+        ("TABLE t AS SELECT k FROM c WINDOW HOPPING (SIZE 1 DAY, ADVANCE BY 2 DAYS) GROUP BY k", "at most SIZE"),
+        ("TABLE t AS SELECT k FROM c WINDOW TUMBLING (SIZE 1 WEEK) GROUP BY k", "HOURS or DAYS"),
+        ("TABLE t AS SELECT name, LATEST_BY_OFFSET(id) FROM sellers GROUP BY name", "is for streams"),
+        ("TABLE t AS SELECT id, EXPLODE(d->t) FROM products", "SELECT list of a stream"),
+        ("STREAM t AS SELECT v FROM c PARTITION BY k + 1", "add what follows PARTITION BY"),
+        ("STREAM t AS SELECT LEAD(v) OVER (PARTITION BY k) FROM c", "other than LAG"),
+        ("STREAM t AS SELECT LAG(v) OVER (ORDER BY v) FROM c", "order of arrival"),
+        ("STREAM t AS SELECT a.v FROM c a JOIN c b ON a.k = b.k", "WITHIN 1 HOUR"),
+        ("STREAM t AS SELECT v FROM c JOIN sellers s WITHIN 1 HOUR ON k = s.id", "two streams"),
+        ("STREAM t AS SELECT v FROM c JOIN products p ON k = p.seller_id", "on its whole key"),
+        ("STREAM t AS SELECT v FROM sellers s JOIN c ON k = s.id", "name the stream first"),
+        ("STREAM t AS SELECT UNIX_TIMESTAMP() FROM c", "not repeatable"),
+        ("STREAM t (k INT PRIMARY KEY) WITH (FILE = 't', VALUE_FORMAT = 'JSON')", "write KEY"),
+        ("STREAM t (k INT) WITH (FILE = 't', VALUE_FORMAT = 'DEBEZIUM_JSON')", "make a TABLE"),
+    ];
+    for (statement, words) in cases {
+        let message = refusal(&format!("{SHOP} {CLICKS} CREATE {statement};"));
+        assert!(message.contains(words), "{message}");
+    }
+}
+
+#[test]
+fn an_operator_is_rebuilt_only_when_what_it_reads_changes() {
+    let text = format!(
+        "{CLICKS} CREATE TABLE t AS SELECT k, SUM(v) AS n FROM c GROUP BY k; CREATE STREAM big AS SELECT k FROM c WHERE k > 9;
+         CREATE STREAM s AS SELECT LAG(k) OVER (PARTITION BY k) AS last FROM c;"
+    );
+    let stored = parse(&text).unwrap().bind(&Catalog::default()).unwrap().catalog;
+    let edit = |from: &str, to: &str| parse(&text.replace(from, to)).unwrap().bind(&stored);
+    let plan = |from, to| edit(from, to).unwrap().changes.iter().map(Change::to_string).collect::<Vec<_>>();
+    assert_eq!(plan("v INT", "w INT, v INT"), ["add the column c.w"]);
+    assert_eq!(plan("GROUP BY k", "/* by key */ GROUP BY k"), [""; 0]);
+    assert_eq!(plan("SUM(v)", "SUM(2 * v)"), ["rebuild t from the store"]);
+    assert_eq!(plan("> 9", "> 99"), ["keep the records of big, and make new ones by its new query"]);
+    assert!(edit("LAG(k)", "LAG(k, 2)").err().unwrap().to_string().contains("would forget"));
+}
+
 #[test]
 fn unsafe_kafka_settings_are_refused() {
     for (name, value) in [("acks", "0"), ("topic.acks", "1"), ("isolation.level", "read_uncommitted")] {

@@ -33,11 +33,14 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     for table in &pipeline.tables {
         let Relation { name, schema, definition, .. } = &table.relation;
         let from = match (&table.body, definition) {
+            (Body::State, _) => continue,
+            (_, Definition::Source { origin, .. }) => origin.clone(),
             (Body::Derived(derivation), _) => joins(&derivation.join),
-            (_, Definition::Source { origin, .. } | Definition::Derived { sql: origin }) => origin.clone(),
+            (body, _) => body.reads().iter().map(|input| &input.table).unique().join(", "),
         };
-        let key = schema.key_columns().map(|column| &column.name).join(", ");
-        writeln!(out, "  {name} ({} columns, key {key}) <- {from}", schema.columns.len())?;
+        let key = schema.message_key().into_iter().map(|at| &schema.columns[at].name).join(", ");
+        let key = if schema.is_stream() { "a stream".to_owned() } else { format!("key {key}") };
+        writeln!(out, "  {name} ({} columns, {key}) <- {from}", schema.shown().len())?;
     }
     for sink in &pipeline.sinks {
         let from = if sink.feed == Feed::Changes { format!("changes('{}')", sink.from) } else { sink.from.clone() };
@@ -93,7 +96,7 @@ fn findings(relation: &Relation, spec: &SourceSpec, sample: &Sample) -> Vec<Stri
         let count = sample.rejects.len();
         lines.push(format!("warning: {count} would be set aside, the first at {}: {}", first.position, first.reason));
     }
-    let columns = relation.schema.columns.iter().enumerate();
+    let columns = relation.schema.shown().iter().enumerate();
     let never_found = columns.filter(|(at, _)| !sample.found.contains(*at)).map(|(_, column)| &column.name).join(", ");
     if !sample.found.is_empty() && !never_found.is_empty() {
         lines.push(format!("warning: never found, or always NULL: {never_found}"));

@@ -1,10 +1,11 @@
 //! `afterimage sql`: one query, or a prompt.
 
-use std::io::{IsTerminal, stdout};
+use std::io::{IsTerminal, Write, stdout};
 use std::time::Instant;
 
 use afterimage_query::{Format, QueryError, Service};
-use afterimage_sql::split_statements;
+use afterimage_sql::{PushQuery, split_statements};
+use futures::TryStreamExt;
 use rustyline::error::ReadlineError;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use tokio::runtime::Runtime;
@@ -30,7 +31,7 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
         None if std::io::stdin().is_terminal() => return prompt(&service, &runtime, args.format),
         None => std::io::read_to_string(std::io::stdin())?,
     };
-    let (statements, rest) = split_statements(&script);
+    let (statements, rest) = statements_of(&script);
     for statement in statements.into_iter().chain(rest) {
         runtime.block_on(print(&service, statement, args.format))?;
     }
@@ -38,7 +39,19 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
 }
 
 pub async fn print(service: &Service, statement: &str, format: Format) -> Result<(), QueryError> {
-    service.query(statement, &[]).await?.write(format, stdout()).await
+    let Some(push) = PushQuery::parse(statement)? else {
+        return service.query(statement, &[]).await?.write(format, stdout()).await;
+    };
+    let mut pieces = service.follow(push, format).await?;
+    while let Some(piece) = pieces.try_next().await? {
+        stdout().write_all(&piece)?;
+    }
+    Ok(())
+}
+
+/// A push query stays together with the settings before it.
+fn statements_of(text: &str) -> (Vec<&str>, Option<&str>) {
+    if matches!(PushQuery::parse(text), Ok(Some(_))) { (vec![text], None) } else { split_statements(text) }
 }
 
 fn prompt(service: &Service, runtime: &Runtime, format: Format) -> anyhow::Result<Outcome> {
@@ -57,7 +70,7 @@ fn prompt(service: &Service, runtime: &Runtime, format: Format) -> anyhow::Resul
         };
         editor.add_history_entry(&text)?;
         _ = editor.append_history(&history);
-        for statement in split_statements(&text).0 {
+        for statement in statements_of(&text).0 {
             let started = Instant::now();
             let ran = runtime.block_on(async {
                 tokio::select! {

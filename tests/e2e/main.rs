@@ -23,4 +23,5 @@ mod s3;
 mod servers;
 mod serving;
 mod sinks;
+mod streams;
 mod topic;

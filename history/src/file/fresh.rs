@@ -98,7 +98,7 @@ impl<'a> Sink<'a> {
 
 impl Encoder<'_> {
     fn time(&self, version: &Version) -> Micros {
-        if self.relation.is_source() { version.time } else { self.occasion.committed_at }
+        if self.relation.has_source_time() { version.time } else { self.occasion.committed_at }
     }
 
     fn sinks<'a>(&self) -> Vec<Sink<'a>> {

@@ -31,6 +31,19 @@ impl Table {
         Ok(())
     }
 
+    /// Some keys after `after`, in order: each one's last state, or every state that it has had. None at the end.
+    pub fn states(&self, after: Option<&[u8]>, every: bool) -> Result<Vec<Latest>> {
+        let start = after.map_or_else(Key::new, |after| after.iter().copied().chain([0]).collect());
+        for portion in self.portions(vec![KeyRange { start, end: None }]) {
+            let slice = self.read(&portion?)?;
+            let versions: Vec<_> = if every { (0..slice.len() as u32).collect() } else { last_versions(&slice) };
+            if !versions.is_empty() {
+                return self.states_of(&slice, &versions);
+            }
+        }
+        Ok(Vec::new())
+    }
+
     /// Streams the last state of each key in the ranges, which are in order and apart.
     pub fn latest_in(&self, ranges: Vec<KeyRange>, each: Each) -> Result<()> {
         for portions in &self.portions(ranges).chunks(AT_ONCE.min(rayon::current_num_threads())) {
@@ -43,7 +56,10 @@ impl Table {
 
     fn latest_of(&self, portion: &[KeyRange]) -> Result<Vec<Latest>> {
         let slice = self.read(portion)?;
-        let last = last_versions(&slice);
+        self.states_of(&slice, &last_versions(&slice))
+    }
+
+    fn states_of(&self, slice: &Slice, last: &[u32]) -> Result<Vec<Latest>> {
         let is_live = |version: u32| slice.ops()[version as usize] != Op::Delete;
         let live: Vec<_> = last.iter().copied().filter(|&version| is_live(version)).collect();
         let columns = &self.schema().columns;
@@ -51,9 +67,9 @@ impl Table {
         let typed = arrays.iter().zip(columns.iter().map(|column| &column.ty));
         let mut rows = columnar::to_rows(typed, live.len())?.into_iter();
 
-        let (keys, positions) = (slice.meta(Meta::Key, &last)?, slice.meta(Meta::Position, &last)?);
+        let (keys, positions) = (slice.meta(Meta::Key, last)?, slice.meta(Meta::Position, last)?);
         let (keys, positions) = (keys.as_binary::<i32>(), positions.as_binary::<i32>());
-        let source_times = slice.meta(Meta::SourceAt, &last)?;
+        let source_times = slice.meta(Meta::SourceAt, last)?;
         let source_times = source_times.as_primitive::<TimestampMicrosecondType>();
         let latest = last.iter().enumerate().map(|(at, &version)| {
             let time = slice.times()[version as usize];

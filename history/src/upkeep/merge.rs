@@ -60,7 +60,9 @@ impl Merge {
         let mut published_horizon = None;
         for portion in table.portions(vec![KeyRange::default()]) {
             let slice = table.read(&portion?)?;
-            let kept = self.kept(&slice, &mut published_horizon)?;
+            let mut kept = self.kept(&slice, &mut published_horizon)?;
+            // A stream has no present rows to spare.
+            kept.retain(|&(at, _)| !table.schema().is_stream() || Some(slice.times()[at as usize]) > self.fold_until);
             let versions: Vec<_> = kept.iter().map(|(version, _)| *version).collect();
             let column = |index: usize| match Meta::ALL.get(index) {
                 _ if stop.load(Ordering::Relaxed) => Ok(None),

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use afterimage_model::{ColumnSet, RowBuilder, Schema};
+use afterimage_model::{ColumnSet, RowBuilder, Schema, TimePattern};
 use afterimage_sql::{SourceSpec, ValueFormat};
 
 pub(crate) use self::header::Header;
@@ -18,7 +18,7 @@ use self::value::Habits;
 use crate::IngestError;
 use crate::fields::Fields;
 use crate::json::{Json, PLAIN, key_of_message, rest_cell};
-use crate::time_pattern::TimePattern;
+use crate::time_column::time_column;
 
 #[derive(Clone)]
 pub(crate) struct Csv {
@@ -61,7 +61,7 @@ impl Csv {
             schema,
             ignored: spec.ignored.clone(),
             rest: spec.rest,
-            time_column: TimePattern::of_column(spec)?,
+            time_column: time_column(spec)?,
             habits: Habits { decimal_separator, has_semicolons: false, is_file },
             layout: Layout { header, ..Layout::default() },
             fields: Vec::new(),

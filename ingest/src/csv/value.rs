@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 
-use afterimage_model::{RowBuilder, Type};
+use afterimage_model::{RowBuilder, TimePattern, Type};
 use chrono::{Datelike, NaiveDate};
 
 use crate::json::{Hint, Json, PLAIN, read_value};
 use crate::number::Number;
 use crate::scalar::{self, Misfit};
-use crate::time_pattern::TimePattern;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Habits {

@@ -31,6 +31,7 @@ fn message(line: &[u8], bytes: &mut Vec<u8>) -> Result<Frame, String> {
                 frame.time = integer::<Micros>(value).filter(|&ms| ms > 0).map(|ms| ms.saturating_mul(MILLISECOND))
             }
             b"partition" => frame.partition = integer(value),
+            b"offset" => frame.offset = integer(value),
             _ => {}
         }
         Ok::<_, Malformed>(())

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use afterimage_model::{Column, Type};
+use afterimage_model::{Column, TimePattern, Type};
 use serde_json::Value;
 
 use super::{Cursor, Malformed};
-use crate::time_pattern::TimePattern;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Hint {

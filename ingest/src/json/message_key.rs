@@ -30,6 +30,10 @@ pub(crate) fn key_of_message(raw: Option<&[u8]>, schema: &Schema, style: Style) 
                 let id = inner.as_deref().and_then(|inner| whole_value(inner.as_bytes())).unwrap_or(id);
                 read_key_column(id, column, &Hint::None, style, &mut row)?;
             }
+            // ksqlDB's default for a key is Kafka's own format, whatever the value's.
+            (None, _) if schema.key.len() == 1 && is_binary_number(payload, &column.ty) => {
+                crate::primitive::read(payload, &column.ty, &mut row)?;
+            }
             (None, _) if schema.key.len() == 1 => match whole_value(payload) {
                 Some(value) if column.ty != Type::String || unquoted(value).is_some() => {
                     read_key_column(value, column, &Hint::None, style, &mut row)?;
@@ -43,6 +47,11 @@ pub(crate) fn key_of_message(raw: Option<&[u8]>, schema: &Schema, style: Style) 
         }
     }
     Ok(row.finish())
+}
+
+fn is_binary_number(key: &[u8], ty: &Type) -> bool {
+    let is_text = key.iter().all(|byte| byte.is_ascii_graphic() || *byte == b' ');
+    !is_text && matches!((ty, key.len()), (Type::Int, 4) | (Type::BigInt | Type::Double, 8))
 }
 
 fn fields_of(object: &[u8]) -> Option<Vec<(&[u8], &[u8])>> {

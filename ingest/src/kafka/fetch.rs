@@ -119,6 +119,7 @@ impl Fetcher {
             value: message.payload().map(|value| self.batch.append(value)),
             time: message.timestamp().to_millis().map(|millis| millis.saturating_mul(MILLISECOND)),
             partition: Some(partition),
+            offset: Some(offset),
             place: offset.cast_unsigned(),
             problem: None,
         };

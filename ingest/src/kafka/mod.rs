@@ -144,6 +144,10 @@ impl Source for KafkaSource {
         self.offsets.get(&self.topic)?.iter().map(behind).sum()
     }
 
+    fn partitions(&self) -> Option<usize> {
+        self.offsets.get(&self.topic).map(Offsets::len)
+    }
+
     fn committed(&mut self, progress: &Value) {
         let offsets = resume::<BTreeMap<String, Offsets>>(Some(progress), "topics")
             .ok()

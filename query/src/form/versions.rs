@@ -21,7 +21,7 @@ pub struct Versions {
 impl Versions {
     pub fn new(relation: &Relation, projection: Vec<usize>, horizon: Option<Micros>) -> Self {
         let all = (0..relation.schema.columns.len()).collect();
-        Self { all, projection, is_derived: !relation.is_source(), horizon: horizon.unwrap_or(Micros::MIN) }
+        Self { all, projection, is_derived: !relation.has_source_time(), horizon: horizon.unwrap_or(Micros::MIN) }
     }
 
     pub fn window(&self) -> Window {

@@ -71,7 +71,7 @@ impl Reader {
 
     /// Reads the table in source time. Only `columns` may be gathered from its timelines.
     pub fn in_source_time(request: Request, relation: &Relation, columns: &[usize]) -> Result<Self> {
-        if relation.is_source() {
+        if relation.has_source_time() {
             return Self::stored(request, relation);
         }
         // Which change is the cause must not depend on which columns the query shows.

@@ -9,7 +9,8 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
-use afterimage_query::Format;
+use afterimage_query::{Format, QueryError};
+use afterimage_sql::PushQuery;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, Request, State};
 use axum::http::header::CONTENT_TYPE;
@@ -84,6 +85,9 @@ async fn sql(State(queries): State<Arc<Queries>>, request: Request) -> Result<Re
         .map_err(|_| Kind::TimedOut.because("the body did not arrive in time"))?
         .map_err(|_| Kind::TooLarge.because(format!("a statement may have {REQUEST_BYTES} bytes")))?;
     let sql = str::from_utf8(&body).map_err(|_| Kind::Wrong.because("the body must be SQL in UTF-8"))?;
+    if let Some(push) = PushQuery::parse(sql).map_err(QueryError::from)? {
+        return Ok(answer::respond(queries.follow(push, format).await?, format));
+    }
     Ok(answer::respond(answer::pieces(&queries, sql, &[], format).await?, format))
 }
 

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use afterimage_history::Snapshot;
-use afterimage_model::{Catalog, Definition, Relation, time};
-use afterimage_sql::plan_derived;
+use afterimage_model::{Catalog, Definition, time};
+use afterimage_sql::inputs_of;
 use axum::Json;
 use axum::extract::State;
 use axum::routing::{MethodRouter, get};
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -31,13 +29,14 @@ fn status(snapshot: &Snapshot, inputs: &Inputs) -> Result<Value> {
     let (catalog, inputs) = &mut *inputs.lock();
     if catalog != snapshot.catalog() {
         *catalog = Arc::clone(snapshot.catalog());
-        *inputs = catalog.relations.iter().map(|relation| inputs_of(catalog, relation)).collect();
+        *inputs = catalog.declared().map(|relation| inputs_of(catalog, relation)).collect();
     }
-    let tables = catalog.relations.iter().zip(inputs.iter()).map(|(relation, inputs)| {
+    let tables = catalog.declared().zip(inputs.iter()).map(|(relation, inputs)| {
         let status = snapshot.checkpoint().status.get(&relation.id).cloned().unwrap_or_default();
-        let (Definition::Source { origin: definition, .. } | Definition::Derived { sql: definition }) =
-            &relation.definition;
-        let columns = relation.schema.columns.iter();
+        let (Definition::Source { origin: definition, .. }
+        | Definition::Derived { sql: definition }
+        | Definition::Internal { owner: definition, .. }) = &relation.definition;
+        let columns = relation.schema.shown().iter();
         json!({
             "name": relation.name,
             "kind": if relation.is_source() { "source" } else { "derived" },
@@ -73,17 +72,4 @@ fn status(snapshot: &Snapshot, inputs: &Inputs) -> Result<Value> {
         "tables": tables.collect_vec(),
         "sinks": sinks.collect_vec(),
     }))
-}
-
-fn inputs_of(catalog: &Catalog, relation: &Relation) -> Vec<String> {
-    let mut names = Vec::new();
-    if let Ok(derivation) = plan_derived(catalog, relation) {
-        _ = derivation.logical.apply(|plan| {
-            if let LogicalPlan::TableScan(scan) = plan {
-                names.push(scan.table_name.table().to_owned());
-            }
-            Ok(TreeNodeRecursion::Continue)
-        });
-    }
-    names.into_iter().unique().collect()
 }

@@ -35,6 +35,17 @@ pub(super) trait Format: Send + Sync {
 
 /// Like [`of_values`], it changes nothing outside.
 pub(super) fn of_keys(topic: &Topic, shape: &Arc<Shape>, settings: &Settings) -> Result<Box<dyn Format>> {
+    if let Some(window) = topic.window {
+        let mut plain = Shape::clone(shape);
+        let mut bounds = plain.sent.key.split_off(plain.sent.key.len() - 2);
+        if matches!(window, afterimage_sql::Shape::Session { .. }) {
+            bounds.reverse()
+        } else {
+            bounds.truncate(1)
+        }
+        let key = of_keys(&Topic { window: None, ..topic.clone() }, &Arc::new(plain), settings)?;
+        return Ok(Box::new(WindowedKey { key, bounds }));
+    }
     let is_debezium = topic.value_format == TopicValueFormat::DebeziumJson;
     Ok(match topic.key_format {
         TopicKeyFormat::None => Box::new(NoKey),
@@ -79,6 +90,23 @@ struct NoKey;
 impl Format for NoKey {
     fn encode(&self, _: &Item) -> Result<Option<Vec<u8>>, String> {
         Ok(None)
+    }
+}
+
+/// The key, then a session's end, then the window's start.
+struct WindowedKey {
+    key: Box<dyn Format>,
+    bounds: Vec<usize>,
+}
+
+impl Format for WindowedKey {
+    fn prepare(&self) -> Result<()> {
+        self.key.prepare()
+    }
+
+    fn encode(&self, item: &Item) -> Result<Option<Vec<u8>>, String> {
+        let bounds = self.bounds.iter().map(|&at| item.row.cell(at).map_or(0, cell::small_integer));
+        Ok(Some(self.key.encode(item)?.into_iter().flatten().chain(bounds.flat_map(i64::to_be_bytes)).collect()))
     }
 }
 

@@ -8,6 +8,7 @@ pub mod deliveries;
 mod logs;
 mod naive;
 mod rig;
+mod streams;
 
 use fastrand::Rng;
 

@@ -301,3 +301,20 @@ fn cursors_live_in_a_store_on_s3() {
     assert!(run("sinks").contains("search: 1 sent"));
     assert_eq!(ids(&index), ["1", "3"]);
 }
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn the_facets_example_fills_a_data_stream() {
+    let stream = Index::new();
+    let pipeline = include_str!("../../../examples/search-facets/pipeline.sql");
+    let scratch = Scratch::new(&pipeline.replace("events-facets-shop", &stream.name));
+    scratch.write("searches.avsc", include_str!("../../../examples/search-facets/searches.avsc"));
+    scratch.write("searches.jsonl", include_str!("../../../examples/search-facets/searches.jsonl"));
+    scratch.run_once(0);
+    let hits = stream.hits();
+    let teapot = hits.iter().map(|hit| &hit["_source"]).find(|found| found["query"] == "teapot").unwrap();
+    let expected = json!({
+        "shopper": "ann", "query": "teapot", "facet": "COLOR", "choice": "blue", "@timestamp": "2026-03-01T09:00:02Z",
+    });
+    assert_eq!((hits.len(), teapot), (3, &expected));
+}

@@ -22,16 +22,18 @@ pub fn oid(relation: &Relation) -> i64 {
 }
 
 pub fn definition(relation: &Relation) -> &str {
-    let (Definition::Source { origin: text, .. } | Definition::Derived { sql: text }) = &relation.definition;
+    let (Definition::Source { origin: text, .. }
+    | Definition::Derived { sql: text }
+    | Definition::Internal { owner: text, .. }) = &relation.definition;
     text
 }
 
 pub fn all(catalog: &Catalog, settings: &Settings) -> Result<[(&'static str, RecordBatch); 4], ArrowError> {
-    let relations = catalog.relations.iter().map(|relation| {
+    let relations = catalog.declared().map(|relation| {
         let (schema, key) = (&relation.schema, relation.schema.key.iter().map(|at| at + 1).collect_vec());
         json!([oid(relation), relation.name, definition(relation), schema.columns.len(), key.len(), key])
     });
-    let columns = catalog.relations.iter().flat_map(|relation| {
+    let columns = catalog.declared().flat_map(|relation| {
         relation.schema.columns.iter().enumerate().map(move |(at, column)| {
             let (ty, in_key) = (types::of(&column.ty), relation.schema.key.iter().position(|&key| key == at));
             json!([

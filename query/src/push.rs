@@ -1,0 +1,171 @@
+//! Push queries. Each follows the store's commits by itself and holds no file between two pages, so one that is read
+//! slowly delays nothing else.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use afterimage_history::{KeyRange, Pick, Revision, Snapshot};
+use afterimage_model::{Catalog, Column, Key, Op, Relation, Type, columnar};
+use afterimage_sql::{PushQuery, resolve_names};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::{MemTable, MemoryCatalogProviderList};
+use datafusion::common::TableReference;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser;
+use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem, SetExpr, Statement};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+
+use crate::error::Result;
+use crate::service::blocking;
+use crate::view::View;
+use crate::{Format, QueryError, Service, output};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const PAGE_KEYS: usize = 8192;
+/// Says what has become of a table's row.
+const OP: &str = "_op";
+
+struct Follower {
+    service: Service,
+    /// As it was when the query began.
+    relation: Arc<Relation>,
+    /// With [`OP`] as one more column.
+    shown: Relation,
+    statement: Statement,
+    place: Place,
+    rows_left: usize,
+}
+
+/// What has been sent: the commits before `first`, and of those up to `last`, the keys before `key`.
+#[derive(Clone)]
+struct Place {
+    first: u64,
+    last: Option<u64>,
+    key: Key,
+}
+
+impl Service {
+    /// The query's rows as text, as they are committed. It ends only at its `LIMIT`.
+    pub async fn follow(&self, push: PushQuery, format: Format) -> Result<BoxStream<'static, Result<bytes::Bytes>>> {
+        let snapshot = self.newest().await?;
+        let first = if push.from_start { 0 } else { snapshot.number() + 1 };
+        let relation = View::new(snapshot, &Default::default()).find(&push.relation)?.clone();
+        let (mut query, mut shown) = (push.query, relation.clone());
+        shown.schema.columns.push(Column::hidden(OP, Type::String));
+        if let (SetExpr::Select(select), false) = (query.body.as_mut(), relation.schema.is_stream()) {
+            select.projection.push(SelectItem::UnnamedExpr(Expr::Identifier(Ident::new(OP))));
+        }
+        let mut statement = Statement::Query(query);
+        resolve_names(&mut statement, &Catalog { relations: vec![shown.clone()], last_id: 0 });
+        let (place, rows_left) = (Place { first, last: None, key: Key::new() }, push.limit.unwrap_or(usize::MAX));
+        let follower =
+            Follower { service: self.clone(), relation: Arc::new(relation), shown, statement, place, rows_left };
+        let schema: SchemaRef = Arc::clone(follower.plan(&[]).await?.schema().inner());
+        let batches =
+            stream::try_unfold(follower, Follower::next).map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten();
+        Ok(match format {
+            // A table cannot wait for its last row.
+            Format::Table => {
+                let table = move |batch| output::encode(Arc::clone(&schema), stream::iter([Ok(batch)]).boxed(), format);
+                batches.map_ok(table).try_flatten().boxed()
+            }
+            Format::Json | Format::Csv => output::encode(schema, batches.boxed(), format),
+        })
+    }
+}
+
+impl Follower {
+    async fn next(mut self) -> Result<Option<(Vec<RecordBatch>, Self)>> {
+        while self.rows_left > 0 {
+            let snapshot = self.service.newest().await?;
+            if snapshot.number() < self.place.first {
+                drop(snapshot);
+                tokio::time::sleep(POLL_INTERVAL).await;
+                continue;
+            }
+            let (relation, place) = (Arc::clone(&self.relation), self.place.clone());
+            let revisions;
+            (revisions, self.place) = blocking(move || page(&snapshot, &relation, place)).await?;
+            if revisions.is_empty() {
+                continue;
+            }
+            let mut batches = self.plan(&revisions).await?.collect().await?;
+            for batch in &mut batches {
+                *batch = batch.slice(0, batch.num_rows().min(self.rows_left));
+                self.rows_left -= batch.num_rows();
+            }
+            batches.retain(|batch| batch.num_rows() > 0);
+            return Ok(Some((batches, self)));
+        }
+        Ok(None)
+    }
+
+    /// The query over these rows alone.
+    async fn plan(&self, revisions: &[Revision]) -> Result<DataFrame> {
+        let (mut rows, schema) =
+            (revisions.iter().map(|revision| revision.row.cells()).collect_vec(), self.shown.schema.to_arrow());
+        let own = self
+            .relation
+            .schema
+            .columns
+            .iter()
+            .map(|column| columnar::to_array(&columnar::next_column(&mut rows), &column.ty));
+        let ops = revisions.iter().map(|revision| Some(revision.op.name().as_bytes())).collect_vec();
+        let batch = RecordBatch::try_new(
+            Arc::clone(&schema),
+            own.chain([columnar::to_array(&ops, &Type::String)]).try_collect()?,
+        )?;
+        // One partition keeps the rows in order.
+        let config = self
+            .service
+            .session
+            .config()
+            .clone()
+            .with_target_partitions(1)
+            .with_create_default_catalog_and_schema(true);
+        let session = SessionStateBuilder::new_from_existing(self.service.session.as_ref().clone()).with_config(config);
+        let session = SessionContext::new_with_state(
+            session.with_catalog_list(Arc::new(MemoryCatalogProviderList::new())).build(),
+        );
+        session.register_table(
+            TableReference::bare(self.shown.name.as_str()),
+            Arc::new(MemTable::try_new(schema, vec![vec![batch]])?),
+        )?;
+        let statement = parser::Statement::Statement(Box::new(self.statement.clone()));
+        let logical = session.state().statement_to_plan(statement).await.map_err(QueryError::in_planning)?;
+        let needs_other_rows = |plan: &LogicalPlan| {
+            use LogicalPlan::{Filter, Projection, SubqueryAlias, TableScan, Unnest};
+            let has_subquery = plan.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))?;
+            Ok(has_subquery == TreeNodeRecursion::Stop
+                || !matches!(plan, Projection(_) | Filter(_) | Unnest(_) | SubqueryAlias(_) | TableScan(_)))
+        };
+        if logical.exists(needs_other_rows)? {
+            return Err(PushQuery::too_much().into());
+        }
+        Ok(DataFrame::new(session.state(), logical))
+    }
+}
+
+/// The next changes in the order in which they were made, and the place after them.
+fn page(snapshot: &Snapshot, relation: &Relation, Place { first, last, key }: Place) -> Result<(Vec<Revision>, Place)> {
+    if snapshot.catalog().get(relation.id).is_none_or(|now| now.schema != relation.schema) {
+        return Err(QueryError::Failed(format!("an edit has changed {}; start the query again", relation.name)));
+    }
+    let (table, last) = (snapshot.table(relation.id)?, last.unwrap_or(snapshot.number()));
+    let keys = table.keys_changed(first..=last, vec![KeyRange { start: key, end: None }]);
+    let mut keys: Vec<_> = keys.take(PAGE_KEYS + 1).map_ok(|(key, _)| key).try_collect()?;
+    let end = keys.split_off(keys.len().min(PAGE_KEYS)).pop();
+    let ranges = keys.iter().map(|key| KeyRange::with_prefix(key)).collect();
+    let pick = if first == 0 { Pick::Last } else { Pick::MadeBy(first..=last) };
+    let mut revisions: Vec<Revision> = table.revisions(ranges, pick).flatten_ok().try_collect()?;
+    revisions.retain(|revision| revision.commit <= last && (first > 0 || revision.op != Op::Delete));
+    revisions.sort_by_key(|revision| revision.seq);
+    let next = Place { first: last + 1, last: None, key: Key::new() };
+    Ok((revisions, end.map_or(next, |key| Place { first, last: Some(last), key })))
+}

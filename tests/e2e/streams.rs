@@ -1,0 +1,138 @@
+//! Streams beyond what the cases show: push queries, generated sources, and topics at both ends.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::harness::{Scratch, wait_for};
+use crate::topic::{Message, Topic};
+
+const CLICKS: &str = "
+CREATE STREAM clicks (page STRING) WITH (FILE = 'clicks.jsonl', VALUE_FORMAT = 'JSON');
+CREATE TABLE rare AS SELECT page, COUNT(*) AS n FROM clicks GROUP BY page HAVING COUNT(*) < 2;";
+const FROM_START: &str = "SET 'auto.offset.reset' = 'earliest';";
+
+fn click(scratch: &Scratch, page: &str) {
+    scratch.append("clicks.jsonl", format!("{}\n", json!({ "page": page })));
+    scratch.run_once(0);
+}
+
+#[test]
+fn a_push_query_follows_commits_until_its_limit() {
+    let scratch = Scratch::new(CLICKS);
+    click(&scratch, "home");
+    let mut follower = scratch.start(&["sql", "--format", "csv", "SELECT * FROM rare EMIT CHANGES LIMIT 2"]);
+    follower.await_log("page,n,_op");
+    click(&scratch, "cart");
+    click(&scratch, "home");
+    assert_eq!(follower.await_exit(), 0);
+    assert_eq!(follower.log(), "page,n,_op\ncart,1,insert\nhome,1,delete\n");
+
+    let query = format!("{FROM_START} SELECT UCASE(page) FROM clicks WHERE page <> 'cart' EMIT CHANGES LIMIT 2;");
+    assert_eq!(scratch.rows(&query), json!([["HOME"], ["HOME"]]));
+    let refusal = scratch.try_rows("SELECT page, COUNT(*) FROM clicks GROUP BY page EMIT CHANGES").unwrap_err();
+    assert!(refusal.contains("add it to the pipeline"), "{refusal}");
+}
+
+#[test]
+fn a_push_query_over_http_outlasts_the_time_limit_of_others() {
+    let scratch = Scratch::new(CLICKS);
+    click(&scratch, "home");
+    let mut command = scratch.command(&["serve", "--http", "127.0.0.1:0", "--query-timeout", "1ms"]);
+    let server = crate::harness::Service::start(command.env("AFTERIMAGE_PG", "127.0.0.1:0"), scratch.path("log"));
+    let address = wait_for(|| {
+        let (log, is_address) = (server.log(), |letter: &char| letter.is_ascii_digit() || ".:".contains(*letter));
+        let line =
+            log.split_inclusive('\n').filter(|line| line.ends_with('\n')).find_map(|line| line.split_once("http://"));
+        line.map(|(_, rest)| rest.chars().take_while(is_address).collect::<String>()).ok_or(log.clone())
+    });
+    let (mut connection, body) =
+        (TcpStream::connect(&address).unwrap(), "SELECT page FROM clicks EMIT CHANGES LIMIT 1");
+    let head =
+        format!("POST /v1/sql HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\nContent-Length: {}", body.len());
+    write!(connection, "{head}\r\n\r\n{body}").unwrap();
+    let mut lines = BufReader::new(connection).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "HTTP/1.1 200 OK");
+    click(&scratch, "cart");
+    assert_eq!(lines.filter(|line| line.starts_with('{')).collect_vec(), [r#"{"page":"cart"}"#]);
+}
+
+#[test]
+fn the_sessions_example_runs_on_generated_views() {
+    let scratch = Scratch::new(include_str!("../../examples/sessions/pipeline.sql"));
+    scratch.run_once(0);
+    scratch.run_once(0);
+    assert_eq!(scratch.rows("SELECT SUM(views) FROM sessions"), json!([[10_000]]));
+    // A session starts at each view that follows a long enough pause.
+    let starts = scratch.rows("SELECT COUNT(*) FROM pauses WHERE pause_ms IS NULL OR pause_ms > 60000");
+    assert_eq!(scratch.rows("SELECT COUNT(*) FROM sessions"), starts);
+}
+
+#[test]
+fn a_generated_table_brings_its_columns() {
+    let scratch = Scratch::new("CREATE TABLE sellers WITH (DATAGEN = 'shop.sellers');");
+    scratch.run_once(0);
+    assert_eq!(scratch.rows("SELECT COUNT(name), MAX(id) FROM sellers"), json!([[50, 50]]));
+}
+
+#[test]
+fn an_erasure_is_refused_only_where_an_aggregate_would_keep_values() {
+    let scratch = Scratch::new(
+        "CREATE TABLE sellers WITH (DATAGEN = 'shop.sellers'); CREATE TABLE kinds WITH (DATAGEN = 'shop.categories');
+         CREATE TABLE names AS SELECT tier, COLLECT_LIST(name) FROM sellers GROUP BY tier;",
+    );
+    scratch.run_once(0);
+    assert!(scratch.call(&["erase", "sellers", "1"]).stderr.contains("names would keep values"));
+    assert_eq!(scratch.call(&["erase", "kinds", "1"]).status, 0);
+    assert_eq!(
+        scratch.rows("SELECT MIN(id) FROM sellers UNION ALL SELECT MIN(id) FROM kinds ORDER BY 1"),
+        json!([[1], [2]])
+    );
+}
+
+#[test]
+fn a_delimited_value_lacks_the_key_columns() {
+    let scratch = Scratch::new(
+        "CREATE STREAM s (a INT, k STRING KEY, ts BIGINT)
+         WITH (FILE = 's', FILE_FORMAT = 'KCAT', VALUE_FORMAT = 'DELIMITED', TIMESTAMP = 'ts');",
+    );
+    scratch.write("s", "{\"key\": \"x\", \"payload\": \"1,5\"}\n{\"key\": null, \"payload\": \"2,6\"}\n");
+    scratch.run_once(0);
+    assert_eq!(scratch.rows("SELECT a, k, ROWTIME FROM s ORDER BY a"), json!([[1, "x", 5], [2, null, 6]]));
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn derived_relations_are_published_as_ksqldb_does() {
+    let input = Topic::new(1);
+    let [loud, windowed, plain] = [(); 3].map(|()| Topic::named_on(&input.broker));
+    let scratch = Scratch::new(&format!(
+        "SET 'kafka.bootstrap.servers' = '{}';
+         CREATE STREAM clicks (id STRING KEY, page STRING) WITH (KAFKA_TOPIC = '{}', VALUE_FORMAT = 'JSON');
+         CREATE STREAM loud WITH (KAFKA_TOPIC = '{}') AS SELECT id, UCASE(page) AS page FROM clicks EMIT CHANGES;
+         CREATE TABLE visits WITH (KAFKA_TOPIC = '{}') AS
+           SELECT id, COUNT(*) AS n FROM clicks WINDOW SESSION (10 SECONDS) GROUP BY id;
+         CREATE SINK latest FROM visits WITH (KAFKA_TOPIC = '{}', KEY = 'id');",
+        input.broker, input.name, loud.name, windowed.name, plain.name
+    ));
+    let start = afterimage_model::time::now() / 1_000 - 60_000;
+    let click = |seconds: i64| {
+        let (key, value) = (Some("ann".to_owned()), Some(json!({"page": "home"}).to_string()));
+        input.send([Message { partition: 0, key, value, time_ms: Some(start + seconds * 1_000) }]);
+        scratch.run_once(0);
+    };
+    [0, 20, 10].into_iter().for_each(click);
+
+    let records =
+        loud.messages().into_iter().map(|sent| (sent.key.unwrap(), sent.value.unwrap(), sent.time_ms.unwrap() - start));
+    assert_eq!(
+        records.collect_vec(),
+        [0, 20_000, 10_000].map(|time| ("ann".into(), r#"{"page":"HOME"}"#.into(), time))
+    );
+    let values = windowed.messages().into_iter().map(|sent| sent.value.unwrap_or_default()).sorted().collect_vec();
+    assert_eq!(values, ["", "", r#"{"n":1}"#, r#"{"n":1}"#, r#"{"n":3}"#]);
+    let last: Value = serde_json::from_str(&plain.messages().pop().unwrap().value.unwrap()).unwrap();
+    assert_eq!(last, json!({"id": "ann", "WINDOWSTART": start, "WINDOWEND": start + 20_000, "n": 3}));
+}
