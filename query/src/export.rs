@@ -115,7 +115,7 @@ impl Files {
             let parts = values.schema_ref().fields().iter().zip(&typed).map(|(field, column)| {
                 let value = column.text(rows.start, &mut RowBuilder::default()).filter(|text| !text.is_empty());
                 let [name, value] = [field.name(), value.as_deref().unwrap_or(NO_VALUE)];
-                format!("{}={}/", utf8_percent_encode(name, ESCAPED), utf8_percent_encode(value, ESCAPED))
+                format!("{}={}/", escaped(name), escaped(value))
             });
             let file = self.file_in(parts.collect())?;
             file.write(&stored.slice(rows.start, rows.len())).map_err(unwritable)?;
@@ -158,6 +158,12 @@ impl Files {
         let path = format!("{}/{path}", self.target.location());
         move |cause| HistoryError::Io { action, path, cause }.into()
     }
+}
+
+/// Only ASCII is escaped: Hive and Spark would read each escaped byte of another character as a character.
+fn escaped(text: &str) -> String {
+    let pieces = text.split_inclusive(|_| true);
+    pieces.map(|one| if one.is_ascii() { utf8_percent_encode(one, ESCAPED).to_string() } else { one.into() }).collect()
 }
 
 fn unwritable(error: ParquetError) -> QueryError {

@@ -24,7 +24,8 @@ print(json.dumps([session.sql(query).collect() for query in sys.argv[1:]], defau
 fn python(scratch: &Scratch, interpreter: &str, program: &str, queries: &[&str]) -> Value {
     let mut command = Command::new(variable(interpreter));
     command.args(["-c", program]).args(queries).current_dir(scratch.path("")).env("SPARK_LOCAL_IP", "127.0.0.1");
-    let ran = Ran::of(&mut command);
+    // Java reads the names of files in the locale's encoding.
+    let ran = Ran::of(command.env("LC_ALL", "C.UTF-8"));
     assert_eq!(ran.status, 0, "{}", ran.stderr);
     serde_json::from_str(ran.stdout.lines().last().unwrap()).unwrap()
 }
