@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use afterimage_engine::describe;
 use afterimage_model::Schema;
-use afterimage_sql::{Origin, Pipeline, SourceSpec};
+use afterimage_sql::{Origin, Pipeline, SourceSpec, inherit_columns};
 use anyhow::Context;
 
 use crate::globals::Globals;
@@ -20,13 +21,18 @@ pub fn load(path: &Path, globals: &Globals) -> anyhow::Result<Pipeline> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
     let lookup = |table: &str, spec: &SourceSpec, declared: Option<&_>| {
-        // A sample is taken once: the next would give other columns, and the store would refuse those.
-        if let (Origin::Mongo(_), None) = (&spec.origin, declared)
-            && let Some(stored) = stored_columns(table, globals).map_err(|error| format!("{error:#}"))?
-        {
-            return Ok(Some(stored));
+        let infer = || afterimage_ingest::infer_columns(spec, declared).map_err(|error| describe(&error));
+        let stored = match (&spec.origin, declared) {
+            (Origin::Mongo(_) | Origin::MySql(_), None) => stored_columns(table, globals),
+            _ => Ok(None),
+        };
+        match (stored.map_err(|error| format!("{error:#}"))?, &spec.origin) {
+            (None, _) => infer(),
+            // A sample is taken once: the next would give other columns, and the store would refuse those.
+            (Some(stored), Origin::Mongo(_)) => Ok(Some(stored)),
+            // What keeps the server from answering is for the source to wait out, or to report.
+            (Some(stored), _) => Ok(Some(inherit_columns(stored, infer().ok().flatten().unwrap_or_default()))),
         }
-        afterimage_ingest::infer_columns(spec, declared).map_err(|error| afterimage_engine::describe(&error))
     };
     Pipeline::parse_with(&text, &folder, &|name| std::env::var(name).ok(), &lookup)
         .with_context(|| path.display().to_string())

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use afterimage_model::{Catalog, Column, Relation, RelationId, Role, Type};
+use afterimage_model::{Catalog, Column, Relation, RelationId, Role, Schema, Type};
 
 use crate::{Body, Operator, Pipeline, SqlError};
 
@@ -110,6 +110,18 @@ fn same_internal<'a>(stored: &'a Catalog, new: &Relation) -> Option<&'a Relation
         (&old.name, &old.definition, &old.schema.key, types(old))
             == (&new.name, &new.definition, &new.schema.key, types(new))
     })
+}
+
+/// The columns of a table that takes them from its database: the stored ones stay, and widen where they can.
+pub fn inherit_columns(mut stored: Schema, found: Schema) -> Schema {
+    for column in found.columns {
+        match stored.find(&column.name).map(|at| &mut stored.columns[at]) {
+            Some(old) if widens(&old.ty, &column.ty) => old.ty = column.ty,
+            Some(_) => {}
+            None => stored.columns.push(column),
+        }
+    }
+    stored
 }
 
 struct Binder {

@@ -44,7 +44,7 @@ pub use database::TableName;
 pub use derived::{Derivation, inputs_of, is_staged, plan_derived, plan_recomputed, window_of};
 pub use dialect::{check_depth, parse_statement, split_statements};
 pub use error::SqlError;
-pub use evolve::{Binding, Change};
+pub use evolve::{Binding, Change, inherit_columns};
 pub use expressions::compile;
 pub use files::{CompleteBy, FileOptions, MaxDelete};
 pub use formats::{KeyFormat, Spelling, ValueFormat};

@@ -96,3 +96,19 @@ fn a_dropped_table_keeps_its_rows_until_it_is_back() {
     scratch.run_once(0);
     assert_eq!(scratch.rows(ROWS), json!([[2, "a", "b"]]));
 }
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn inferred_columns_grow_with_the_table_and_never_shrink() {
+    let mut db = Db::new();
+    db.run("CREATE TABLE t (id INT PRIMARY KEY, gone INT, n INT); INSERT INTO t VALUES (1, 2, 3)");
+    let scratch = db.follow(&["t"]);
+    scratch.run_once(0);
+    let before = db.as_of_now();
+    db.run("ALTER TABLE t DROP gone, MODIFY n BIGINT, ADD new INT DEFAULT 4 FIRST; UPDATE t SET n = 1 << 40");
+    scratch.run_once(0);
+    assert_eq!(scratch.rows("SELECT * FROM t"), json!([[1, null, 1_u64 << 40, 4]]));
+    assert_eq!(scratch.rows(&format!("SELECT * FROM t {before}")), json!([[1, 2, 3, null]]));
+    db.run("DROP TABLE t");
+    assert!(scratch.run_once(1).contains("was dropped"));
+}

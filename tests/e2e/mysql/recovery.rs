@@ -108,16 +108,21 @@ const FULL: &str = "SET binlog_row_image = FULL";
 #[ignore = "needs tests/servers"]
 fn the_past_is_right_across_crashes_in_the_copy_and_in_the_log() {
     let mut shop = Shop::new(Db::new(), PRODUCTS);
-    // While the table is locked its copy stands still, so the crash surely falls inside it.
+    // Each new lock lets the copy take one step, so the crash falls right after its first chunk.
     let mut lock = shop.db.session(&shop.db.url);
+    lock.run("LOCK TABLES products WRITE");
     let service = shop.start();
-    service.await_log("running on");
-    shop.write_during(FULL, 400, || {
-        shop.await_copy(0);
+    let fetched = "SELECT CAST(COUNT_FETCH AS CHAR) FROM performance_schema.table_io_waits_summary_by_table
+        WHERE OBJECT_SCHEMA = DATABASE() AND OBJECT_NAME = 'products' AND COUNT_FETCH > 0";
+    wait_for(|| {
         lock.run("LOCK TABLES products WRITE");
-        drop(service);
-        lock.run("UNLOCK TABLES");
+        shop.db.texts(fetched).pop().ok_or_else(|| service.log())
     });
+    shop.await_copy(0);
+    drop(service);
+    println!("copied before the crash: {}", shop.scratch.rows("SELECT count(*) FROM products"));
+    lock.run("UNLOCK TABLES");
+    shop.write_during(FULL, 400, || {});
     shop.note_instant();
     for rows in [PRODUCTS / 4, PRODUCTS * 9 / 10, 0] {
         let service = shop.start();
