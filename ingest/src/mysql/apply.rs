@@ -213,12 +213,13 @@ impl Applier {
                 self.edit(key.clone(), Edit::Delete, since, table)?;
             }
         }
+        // A row that is yet to be read again is still part of its copy, or has been recorded already.
+        let mut is_awaited = false;
         if let New::Partial(address, pieces) = new {
             let from = old_key.as_ref().unwrap_or(&address.key);
-            let hex = || hex::encode(from);
-            let Progress { wanted, stale, .. } = &self.progress;
-            let is_doubtful =
-                !(wanted.is_empty() && stale.is_empty()) && (wanted.contains_key(&hex()) || stale.contains(&hex()));
+            let noted = hex::encode(from);
+            is_awaited = self.progress.wanted.contains_key(&noted);
+            let is_doubtful = is_awaited || self.progress.stale.contains(&noted);
             new = match held_row(from, table)? {
                 // The copy will bring it.
                 None if is_copying && !is_new_key && !is_doubtful => return Ok(()),
@@ -240,7 +241,7 @@ impl Applier {
                 self.set_aside(misfit, time, gtid, table);
             }
             New::Unknown(address, reason) => {
-                if !is_copying {
+                if !is_copying && !is_awaited {
                     let reason = format!("{reason}; the row is read again");
                     self.set_aside(
                         Misfit { key: Some(address.key.clone()), reason, record: Vec::new() },
