@@ -32,7 +32,8 @@ pub struct Serving {
     #[arg(long, env = "AFTERIMAGE_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// How long a query may take, until its last row is read
-    #[arg(long, env = "AFTERIMAGE_QUERY_TIMEOUT", value_name = "TIME", default_value_t = Config::default().query_timeout.into())]
+    #[arg(long, env = "AFTERIMAGE_QUERY_TIMEOUT", value_name = "TIME")]
+    #[arg(default_value_t = Config::default().query_timeout.into())]
     query_timeout: humantime::Duration,
     /// How many queries run at once; others wait
     #[arg(long, env = "AFTERIMAGE_MAX_QUERIES", value_name = "N", default_value_t = Config::default().max_queries)]

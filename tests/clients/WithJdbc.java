@@ -3,7 +3,7 @@ import java.sql.*;
 import java.time.Instant;
 import java.util.*;
 
-/** Checks the Postgres protocol with the JDBC driver, against the shop of tests/e2e/serving. The argument is the URL. */
+/** Checks the Postgres protocol with JDBC, against the shop of tests/e2e/serving. The argument is the URL. */
 public class WithJdbc {
     public static void main(String[] arguments) throws SQLException {
         try (Connection connection = DriverManager.getConnection(arguments[0], "ann", "")) {
@@ -32,7 +32,8 @@ public class WithJdbc {
 
     /** From the fifth run on, the driver names the statement and asks for binary values. */
     static void preparesAQueryOfThePast(Connection connection) throws SQLException {
-        String sql = "SELECT price, tags, updated_at, seller_id FROM products FOR SYSTEM_TIME AS OF ? WHERE id = ? AND price > ?";
+        String sql = "SELECT price, tags, updated_at, seller_id FROM products FOR SYSTEM_TIME AS OF ?"
+                + " WHERE id = ? AND price > ?";
         try (PreparedStatement statement = connection.prepareStatement(sql)) {
             expect(statement.getParameterMetaData().getParameterTypeName(1), "timestamptz");
             expect(statement.getMetaData().getColumnTypeName(1), "numeric");

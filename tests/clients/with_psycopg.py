@@ -75,6 +75,8 @@ def a_failure_ends_only_its_transaction(connection: Connection) -> None:
     for query in "COPY sellers TO 'copy.csv'", "SELECT * INTO t FROM pg_class", "DROP TABLE sellers":
         fails(connection, query, errors.ProgrammingError)
         connection.rollback()
+    fails(connection, "SELECT (SELECT c.relname FROM pg_class c WHERE c.oid > 0)", errors.DatabaseError)
+    connection.rollback()
     for query in "SET TIME ZONE 'Asia/Seoul'", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE":
         fails(connection, query, errors.FeatureNotSupported)
         connection.rollback()

@@ -78,7 +78,8 @@ fn queries_like_grafanas_are_answered() {
            FROM generate_series(array_lower({path}, 1), array_upper({path}, 1)) AS i, {path} s)"#
     );
     let tables = format!(
-        r#"SELECT CASE WHEN {is_on_path} THEN quote_ident(table_name) ELSE table_schema || '.' || table_name END AS "table"
+        r#"SELECT CASE WHEN {is_on_path} THEN quote_ident(table_name)
+             ELSE table_schema || '.' || table_name END AS "table"
            FROM information_schema.tables WHERE quote_ident(table_schema) NOT IN ('information_schema', 'pg_catalog')
            ORDER BY CASE WHEN {is_on_path} THEN 0 ELSE 1 END, 1"#
     );
@@ -88,8 +89,9 @@ fn queries_like_grafanas_are_answered() {
              THEN quote_ident(table_name) = (parse_ident('sellers'))[2]
              ELSE quote_ident(table_name) = 'sellers' AND {is_on_path} END"#
     );
-    let series = r#"SELECT floor(extract(epoch from _valid_from) / 86400) * 86400 AS "time", max(price) FROM versions('catalog')
-                    WHERE _valid_from BETWEEN '2026-03-02T00:00:00Z' AND '2026-03-03T00:00:00.5Z' GROUP BY 1 ORDER BY 1"#;
+    let series = r#"SELECT floor(extract(epoch from _valid_from) / 86400) * 86400 AS "time", max(price)
+           FROM versions('catalog') WHERE _valid_from BETWEEN '2026-03-02T00:00:00Z' AND '2026-03-03T00:00:00.5Z'
+           GROUP BY 1 ORDER BY 1"#;
     for (statement, expected) in [
         ("-- ping", ""),
         ("SELECT current_setting('server_version_num')::int / 100 AS version", "1600 (1 row)"),

@@ -158,8 +158,7 @@ fn respell(expr: &mut Expr) -> Option<Expr> {
         // DataFusion wants a look-up by the outer row to show that it gives one value.
         Expr::Subquery(query) if query.limit_clause.is_none() => {
             if let SetExpr::Select(select) = &mut *query.body
-                && !select.from.is_empty()
-                && select.selection.is_some()
+                && finds_one_by_oid(select)
                 && !vacant::has_aggregates(select)
                 && let [SelectItem::UnnamedExpr(value) | SelectItem::ExprWithAlias { expr: value, .. }] =
                     &mut select.projection[..]
@@ -175,6 +174,11 @@ fn respell(expr: &mut Expr) -> Option<Expr> {
         }
         _ => None,
     }
+}
+
+fn finds_one_by_oid(select: &Select) -> bool {
+    let Some(Expr::BinaryOp { left, op: BinaryOperator::Eq, .. }) = &select.selection else { return false };
+    matches!(&select.from[..], [only] if only.joins.is_empty()) && left.to_string().ends_with(".oid")
 }
 
 fn respell_call(call: &mut Function) -> Option<Expr> {
