@@ -12,7 +12,12 @@ const PRESENT: &str = "SELECT * FROM items ORDER BY _id";
 
 #[track_caller]
 fn check(pipeline: &str, status: i32) -> String {
-    let ran = Scratch::new(pipeline).call(&["check", "pipeline.sql"]);
+    // `check` waits only seconds for a server, which a busy machine can take to log in.
+    let ran = wait_for(|| {
+        let ran = Scratch::new(pipeline).call(&["check", "pipeline.sql"]);
+        let is_slow = ["no answer", "could not reach"].iter().any(|words| ran.stdout.contains(words));
+        if is_slow { Err(ran.stdout) } else { Ok(ran) }
+    });
     assert_eq!(ran.status, status, "{}{}", ran.stdout, ran.stderr);
     ran.stdout + &ran.stderr
 }
@@ -72,7 +77,7 @@ fn roll_oplog(mongo: &Mongo) {
 
 #[test]
 #[ignore = "needs tests/servers"]
-fn a_quiet_stream_outlives_the_oplog_and_a_lost_change_stops_the_source() {
+fn a_quiet_stream_outlives_the_oplog_and_resnapshot_heals_a_lost_change() {
     let set = ReplicaSet::start("small", 1, &["--oplogSize", "1", "--syncdelay", "1"]);
     let mongo = Mongo::at(&set.url());
     mongo.insert((1..=3).map(|id| doc! {"_id": id, "price": id}));
@@ -100,6 +105,15 @@ fn a_quiet_stream_outlives_the_oplog_and_a_lost_change_stops_the_source() {
         assert!(printed.contains("there is a gap") && printed.contains("resnapshot"), "{printed}");
     }
     assert_eq!(scratch.rows(PRESENT), json!([[1, 10], [2, 2], [3, 3]]));
+
+    let healed = scratch.call(&["resnapshot", "pipeline.sql"]);
+    assert_eq!(healed.status, 0, "{}", healed.stderr);
+    assert_eq!(scratch.rows(PRESENT), json!([[1, 10], [2, 20], [4, 4]]));
+    assert_eq!(scratch.rows("SELECT count(*) FROM versions('items') WHERE _id = 1"), json!([[2]]));
+    assert_eq!(scratch.rows("SELECT reason LIKE '%gap%' FROM system.rejects"), json!([[true]]));
+    mongo.update(4, doc! {"$set": {"price": 40}});
+    scratch.run_once(0);
+    assert_eq!(scratch.rows(PRESENT), json!([[1, 10], [2, 20], [4, 40]]));
 }
 
 #[test]
@@ -138,4 +152,24 @@ fn a_copy_goes_on_when_its_time_has_become_too_old() {
     scratch.write("pipeline.sql", mongo.pipeline(PRICED, ""));
     scratch.run_once(0);
     assert_eq!(scratch.rows("SELECT count(*), sum(price) FROM items"), json!([[1_000, 1_000]]));
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn a_second_copy_that_is_killed_still_deletes_what_it_lacks() {
+    let mongo = Mongo::shared();
+    mongo.insert((0..1_000).map(|id| doc! {"_id": id, "price": 0}));
+    let scratch = mongo.scratch(PRICED, "");
+    scratch.run_once(0);
+    mongo.wait(mongo.collection("next").insert_many((10..1_000).map(|id| doc! {"_id": id, "price": 1}))).unwrap();
+    mongo
+        .admin(doc! {"renameCollection": mongo.namespace("next"), "to": mongo.namespace("items"), "dropTarget": true})
+        .unwrap();
+    scratch.write("pipeline.sql", mongo.pipeline(PRICED, ", SNAPSHOT_RATE = 5"));
+    let service = serve(&scratch);
+    scratch.await_rows("SELECT sum(price) > 0 FROM items", &json!([[true]]));
+    drop(service);
+    scratch.write("pipeline.sql", mongo.pipeline(PRICED, ""));
+    scratch.run_once(0);
+    assert_eq!(scratch.rows("SELECT count(*), sum(price) FROM items"), json!([[990, 990]]));
 }
