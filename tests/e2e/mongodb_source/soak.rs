@@ -101,11 +101,12 @@ fn a_sharded_collection_is_followed_through_migrations_and_new_shard_keys() {
     // In both directions, so that either shard's event can come first.
     let collection = shop.mongo.collection("items");
     let documents = shop.mongo.all("items").unwrap().into_iter();
-    // A document cannot move onto its own orphan.
     for document in documents.filter(|document| document.get_i64("region").unwrap() % 2 == 0).take(40) {
         let (id, region) = (document.get_i64("_id").unwrap(), document.get_i64("region").unwrap());
         let moved = doc! {"$set": {"region": (region + 2) % REGIONS}};
-        shop.mongo.wait(collection.update_one(doc! {"_id": id, "region": region}, moved)).unwrap();
+        let outcome = shop.mongo.wait(collection.update_one(doc! {"_id": id, "region": region}, moved));
+        // A document cannot move onto an orphan of its own.
+        assert!(outcome.err().is_none_or(|refusal| refusal.contains("orphan")));
     }
     shop.burst(|_| ());
     let afresh = Scratch::new(&shop.pipeline(""));
