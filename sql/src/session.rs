@@ -64,7 +64,7 @@ impl TypePlanner for Types {
     }
 }
 
-/// A struct's fields match in any letter case, as columns do.
+/// A struct's fields match in any letter case, as columns do, and a map's key need not be a constant.
 #[derive(Debug)]
 struct FieldNames;
 
@@ -79,6 +79,12 @@ impl ExprPlanner for FieldNames {
             && let Some(at) = find_name(fields.iter().map(|field| field.name().as_str()), name)
         {
             name.clone_from(fields[at].name());
+        }
+        if let GetFieldAccess::ListIndex { key } = &access.field_access
+            && let Ok(DataType::Map(..)) = access.expr.get_type(schema)
+        {
+            let value = base_session().scalar_functions()["map_value"].call(vec![access.expr, key.as_ref().clone()]);
+            return Ok(PlannerResult::Planned(value));
         }
         Ok(PlannerResult::Original(access))
     }

@@ -27,6 +27,11 @@ pub(crate) fn name_columns(query: &mut Query, clauses: &Clauses, catalog: &Catal
             false => Ok(()),
         };
     };
+    if let GroupByExpr::Expressions(group, _) = &mut select.group_by
+        && let [Expr::Tuple(parts)] = group.as_mut_slice()
+    {
+        *group = std::mem::take(parts);
+    }
     // `*` takes in a new key.
     if select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_))) {
         let is_selected = |part: &Expr| {

@@ -17,6 +17,10 @@ pub(super) const ALL: &[Definition] = &[
         });
         Ok(())
     }),
+    define("map_value", (&[Any, Text], 2), value_type, |call, out| {
+        out.cell(cell::entries(call.bytes(0)).find(|(key, _)| *key == call.bytes(1)).and_then(|(_, value)| value));
+        Ok(())
+    }),
     define("as_map", (&[Any, Any], 2), as_map_type, |call, out| {
         let entries = cell::sequence(call.bytes(0)).zip(cell::sequence(call.bytes(1))).filter(|(key, _)| key.is_some());
         out.map(|out| entries.flat_map(<[_; 2]>::from).for_each(|cell| out.cell(cell)));
@@ -43,9 +47,13 @@ pub(super) const ALL: &[Definition] = &[
     define("geo_distance", (&[Double, Double, Double, Double, Text], 4), |_| Some(Type::Double), geo_distance),
 ];
 
+fn value_type(types: &[Type]) -> Option<Type> {
+    if let Type::Map(value) = &types[0] { Some(*value.clone()) } else { None }
+}
+
 fn entries_type(types: &[Type]) -> Option<Type> {
-    let Type::Map(value) = &types[0] else { return None };
-    Some(Type::Array(Box::new(Type::Struct(vec![Column::new("K", Type::String), Column::new("V", *value.clone())]))))
+    let entry = vec![Column::new("K", Type::String), Column::new("V", value_type(types)?)];
+    Some(Type::Array(Box::new(Type::Struct(entry))))
 }
 
 fn as_map_type(types: &[Type]) -> Option<Type> {
