@@ -171,7 +171,8 @@ impl Feed {
     pub fn decode_again(&self, reject: &Reject) -> Result<Vec<Record>, String> {
         let now = time::now();
         let time = reject.message_time.unwrap_or(now);
-        let value = Some(reject.record.as_slice()).filter(|value| !value.is_empty());
+        // An empty value is kept just as a tombstone is, and must not be taken for one.
+        let value = Some(Some(reject.record.as_slice()).filter(|value| !value.is_empty()).ok_or("it has no value")?);
         let message = Message { key: reject.message_key.as_deref(), value, time, partition: None, offset: None };
         self.avro.iter().try_for_each(|catalog| catalog.fetch(message))?;
         self.records(message, now.max(time))

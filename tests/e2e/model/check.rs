@@ -5,7 +5,7 @@ use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::logs::{History, Logs, Row, START};
+use super::logs::{History, Logs, Row, START, TICK};
 use super::naive::{self, SOURCES};
 use super::rig::{Rig, sorted};
 
@@ -75,9 +75,18 @@ pub fn versions(rig: &Rig, logs: &Logs, edited: bool) {
     tables(logs, edited).iter().for_each(|table| check_versions(rig, table));
 }
 
+/// Every time from `horizon` on reads as if nothing had been folded away, and an earlier one is refused.
+pub fn retained(rig: &Rig, logs: &Logs, horizon: i64) {
+    for Table { name, history, .. } in tables(logs, false) {
+        let query = |time| format!("SELECT * FROM {name} FOR SYSTEM_TIME AS OF TIMESTAMP '{}'", instant(time));
+        (0..3).map(|ticks| horizon + ticks * TICK).for_each(|time| expect(rig, &query(time), as_of(&history, time)));
+        assert!(rig.scratch.try_rows(&query(horizon - TICK)).is_err(), "{name} answers from before its horizon");
+    }
+}
+
 pub fn past(rig: &Rig, logs: &Logs, edited: bool, random: &mut Rng) {
     versions(rig, logs, edited);
-    let mut some_time = || START + 500 * random.i64(-1..=(logs.times().last().unwrap() - START) / 500);
+    let mut some_time = || START + TICK / 2 * random.i64(-1..=2 * (logs.times().last().unwrap() - START) / TICK);
     for table in tables(logs, edited) {
         let (name, first, second) = (table.name, some_time(), some_time());
         let past = format!("{name} FOR SYSTEM_TIME AS OF TIMESTAMP '{}'", instant(first));

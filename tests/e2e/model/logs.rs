@@ -11,6 +11,8 @@ use crate::harness::Scratch;
 
 /// Milliseconds. Every snapshot is taken then.
 pub const START: i64 = 1_772_355_600_000;
+/// An hour, so that a horizon which follows the clock stays between the same two times for a whole test.
+pub const TICK: i64 = 3_600_000;
 /// The snapshots' position, which is also that of each log's first change.
 const FIRST_POSITION: usize = 100;
 
@@ -89,7 +91,7 @@ impl Log {
     fn grow(&mut self, random: &mut Rng) {
         let streamed = self.changes.iter().filter(|(.., change)| !matches!(change, Change::Snapshot(_))).count();
         let last = self.changes.last().map_or(START, |(time, ..)| *time);
-        let time = (last + 1_000 * random.i64(-2..=4)).max(START + 1_000);
+        let time = (last + TICK * random.i64(-2..=4)).max(START + TICK);
         let mut row = self.source.random_row(random);
         // Most changes to a row leave most of it, or all of it, as it is.
         if let Some((_, Some(held))) = self.history().get(&self.source.key(&row)).and_then(|versions| versions.last()) {
