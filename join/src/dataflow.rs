@@ -4,10 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use afterimage_model::{
-    Checkpoint, ColumnSet, Erased, Key, Latest, Reject, Relation, RelationId, Row, RowBuilder, Status, Target, Version,
+    Checkpoint, ColumnSet, Erased, Key, Reject, Relation, RelationId, Row, RowBuilder, Status, Target, Version,
 };
 use afterimage_sql::{Body, Pipeline};
-use itertools::Itertools;
 
 use crate::capture::{Capture, Memory};
 use crate::delta::{self, Delta};
@@ -33,9 +32,9 @@ pub struct Limits {
 }
 
 pub struct Dataflow {
-    disk: Disk,
+    pub(crate) disk: Disk,
     pub(crate) tables: Vec<Table>,
-    indexes: Indexes,
+    pub(crate) indexes: Indexes,
     pub(crate) slice_rows: usize,
     /// The number of changes since the last commit.
     pub(crate) ordinal: u32,
@@ -196,68 +195,12 @@ impl Dataflow {
         Ok(Self { disk, tables, indexes, slice_rows: limits.slice_rows, ordinal: 0, paces })
     }
 
-    /// Removes the state in `folder`, which nobody may have open.
-    pub fn discard(folder: &Path) -> Result<()> {
-        Disk::discard(folder)
-    }
-
-    /// Sets rows of the pipeline's `table`th table as history has them. A table's inputs are loaded before it.
-    pub fn load(&mut self, table: usize, latest: Vec<Latest>) -> Result<()> {
-        let (mut deltas, mut scratch) = (Vec::new(), RowBuilder::default());
-        let is_indexed = self.indexes.0.iter().any(|index| index.table == table);
-        for Latest { key, time, source_time, position, row } in latest {
-            if is_indexed {
-                // A derived row's root is already newer, so an old entry may stay. That only costs a look.
-                let is_source = self.tables[table].relation.is_source();
-                let before = if is_source { self.present().row(table, &key)? } else { None };
-                deltas.extend(Delta::between(key.clone(), before, row.clone()));
-            }
-            if let Some(Capture { groups: Some(mut groups), rows, .. }) = self.capture(table) {
-                groups.note(&key, rows.get(&key)?.map(|(_, before)| before).as_ref(), row.as_ref());
-            }
-            let row = row.filter(|row| !self.is_done_with(table, row));
-            let own = &mut self.tables[table];
-            match &own.role {
-                Role::Operator { .. } => own.rows.set(key, Head::UNKNOWN, row),
-                Role::State => own
-                    .members
-                    .iter_mut()
-                    .for_each(|order| operator::hold(&mut own.rows, order, key.clone(), row.clone())),
-                Role::Source { .. } => own.rows.set(key, Head { time, source_time, position, ..Head::UNKNOWN }, row),
-                Role::Derived { work, .. } if work.is_rebuilding() => own.hold(key, row, true),
-                Role::Derived { derive, .. } => {
-                    own.hold(key, row.map(|row| derive.layout.strip(&row, &mut scratch)), false)
-                }
-            }
-        }
-        self.indexes.update(table, &deltas);
-        Ok(())
-    }
-
-    /// Tells of a reject that history has, after its table's rows and in the order of the rejects.
-    pub fn load_reject(&mut self, relation: RelationId, reject: &Reject) -> Result<()> {
-        let table = self.tables.iter().position(|table| table.relation.id == relation);
-        match (table.and_then(|table| self.capture(table)), &reject.key) {
-            (Some(mut capture), Some(key)) => capture.set_rejected(key, !reject.is_note()),
-            _ => Ok(()),
-        }
-    }
-
-    /// Tells that the state was not saved at the newest commit, and so lacks what history does not hold.
-    pub fn mark_recovered(&mut self) {
-        for table in &mut self.tables {
-            if let Role::Source { memory, .. } = &mut table.role {
-                memory.forget_epochs(&table.relation.name);
-            }
-        }
-    }
-
     /// The pipeline's `table`th table, if it is a source table.
     pub fn target(&mut self, table: usize) -> Option<impl Target> {
         self.capture(table)
     }
 
-    fn capture(&mut self, table: usize) -> Option<Capture<'_>> {
+    pub(crate) fn capture(&mut self, table: usize) -> Option<Capture<'_>> {
         let Table { relation, rows, members, status, pending, role, .. } = &mut self.tables[table];
         let Role::Source { ignored, erased, group, memory } = role else { return None };
         let groups = group.as_deref().zip(members.as_mut());
@@ -348,54 +291,6 @@ impl Dataflow {
         Ok(())
     }
 
-    /// Writes the state to the disk. `label` runs last: it waits for the commit that the state mirrors, and names
-    /// it. With no label, the old one stays. There must be no change since [`Dataflow::settle`].
-    pub fn save<E: From<JoinError>>(&mut self, label: impl FnOnce() -> Result<Option<Vec<u8>>, E>) -> Result<(), E> {
-        let by_id = self.tables.iter().sorted_by_key(|table| table.relation.id);
-        let unsaved = by_id.map(|table| table.rows.unsaved()).collect_vec();
-        let fill = |put: &mut crate::disk::Put<'_>| {
-            unsaved.iter().try_for_each(|rows| rows.put_heads(put))?;
-
-            self.sets().sorted_by_key(|set| set.space()).try_for_each(|set| set.put_unsaved(put))
-        };
-        self.disk.write(fill, |put| unsaved.iter().try_for_each(|rows| rows.put_rows(put)), label)?;
-        for table in &mut self.tables {
-            table.rows.mark_saved();
-            table.members.iter_mut().for_each(SortedSet::mark_saved);
-        }
-        self.indexes.0.iter_mut().for_each(|index| index.entries.mark_saved());
-        Ok(())
-    }
-
-    /// Frees memory until at most `bytes` are held: the largest tables' rows first, then their heads, whose hashes
-    /// stay. The state must have been saved.
-    pub fn shrink_to(&mut self, bytes: usize) {
-        let largest_first = (0..self.tables.len()).sorted_by_key(|&at| self.tables[at].rows.memory_bytes()).rev();
-        for (heads, at) in [false, true].into_iter().cartesian_product(largest_first.collect_vec()) {
-            let cold_elsewhere = self.tables.iter().map(|table| table.rows.cold_bytes()).sum::<usize>()
-                - self.tables[at].rows.cold_bytes();
-            match heads {
-                _ if self.memory_bytes() <= bytes => return,
-                false => self.tables[at].rows.evict_rows(),
-                true => self.tables[at].rows.evict_heads(bytes.saturating_sub(cold_elsewhere)),
-            }
-        }
-    }
-
-    /// Lets go of the disk at once, and frees the memory behind the caller's back: that takes long.
-    pub fn close(mut self) {
-        let slots = self.tables.iter_mut().map(|table| table.rows.take_slots()).collect_vec();
-        std::thread::spawn(move || drop(slots));
-    }
-
-    pub fn memory_bytes(&self) -> usize {
-        self.tables.iter().map(|table| table.rows.memory_bytes()).chain(self.sets().map(SortedSet::memory_bytes)).sum()
-    }
-
-    pub fn unsaved_bytes(&self) -> usize {
-        self.tables.iter().map(|table| table.rows.unsaved_bytes()).chain(self.sets().map(SortedSet::memory_bytes)).sum()
-    }
-
     /// About how much memory the next commit will take, with the derived rows that copy the changed ones.
     pub fn pending_bytes(&self) -> usize {
         let mut bytes: Vec<usize> = Vec::new();
@@ -438,12 +333,8 @@ impl Dataflow {
         self.tables.iter().filter(|table| matches!(table.role, Role::Derived { .. })).map(Table::inputs)
     }
 
-    fn present(&self) -> Present<'_> {
+    pub(crate) fn present(&self) -> Present<'_> {
         Present { tables: &self.tables, indexes: &self.indexes }
-    }
-
-    fn sets(&self) -> impl Iterator<Item = &SortedSet> {
-        self.tables.iter().flat_map(|table| &table.members).chain(self.indexes.0.iter().map(|index| &index.entries))
     }
 }
 
@@ -466,7 +357,7 @@ impl Table {
     }
 
     /// Sets or deletes a derived row.
-    fn hold(&mut self, key: Key, held: Option<Row>, whole: bool) {
+    pub fn hold(&mut self, key: Key, held: Option<Row>, whole: bool) {
         self.members.iter_mut().for_each(|members| members.set(key.clone(), held.is_some()));
         self.rows.set(key, Head { whole: whole && held.is_some(), ..Head::UNKNOWN }, held);
     }

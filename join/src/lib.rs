@@ -8,6 +8,7 @@
 //! All that is held here is a cache of history. It reaches the disk only through [`Dataflow::save`], which the
 //! caller makes after the commit that it mirrors, and [`Dataflow::load`] builds it again.
 
+mod cache;
 mod capture;
 mod cold;
 mod dataflow;
