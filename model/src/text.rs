@@ -72,9 +72,19 @@ pub fn write_json_string(out: &mut Vec<u8>, text: &str) {
     serde_json::to_writer(out, text).expect("writing to a vector cannot fail");
 }
 
+/// Whether JSON takes the text between quotes as it is.
+pub fn needs_no_escape(text: &[u8]) -> bool {
+    !text.iter().fold(false, |found, &byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'))
+}
+
+#[inline]
 pub fn write_decimal(out: &mut Vec<u8>, unscaled: i128, scale: usize) {
     let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(unscaled.unsigned_abs()).as_bytes();
+    // Dividing 128 bits is slow, and seldom needed.
+    let digits = match u64::try_from(unscaled.unsigned_abs()) {
+        Ok(small) => buffer.format(small).as_bytes(),
+        Err(_) => buffer.format(unscaled.unsigned_abs()).as_bytes(),
+    };
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
     out.extend((unscaled < 0).then_some(b'-'));
     out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });

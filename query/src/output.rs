@@ -4,8 +4,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use afterimage_model::{Cell, RowBuilder, Type, cell, columnar, text};
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Int32Type, Int64Type, Schema, SchemaRef};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches_with_schema;
 use bytes::Bytes;
@@ -108,6 +108,37 @@ impl Typed {
     }
 }
 
+/// How a column becomes JSON. The commonest types are read straight from their arrays, not by way of a cell.
+enum Spelling<'a> {
+    PlainText(&'a StringArray),
+    Text(&'a StringArray),
+    Boolean(&'a BooleanArray),
+    Int(&'a [i32]),
+    BigInt(&'a [i64]),
+    Decimal(&'a [i128], usize),
+    Other(&'a Typed),
+}
+
+impl<'a> Spelling<'a> {
+    fn of(typed: &'a Typed) -> Self {
+        let values = &typed.values;
+        match typed.ty {
+            Type::String => {
+                let texts = values.as_string::<i32>();
+                let used = texts.offsets()[0] as usize..texts.offsets()[texts.len()] as usize;
+                if text::needs_no_escape(&texts.values()[used]) { Self::PlainText(texts) } else { Self::Text(texts) }
+            }
+            Type::Boolean => Self::Boolean(values.as_boolean()),
+            Type::Int => Self::Int(values.as_primitive::<Int32Type>().values()),
+            Type::BigInt => Self::BigInt(values.as_primitive::<Int64Type>().values()),
+            Type::Decimal { scale, .. } => {
+                Self::Decimal(values.as_primitive::<Decimal128Type>().values(), scale.into())
+            }
+            _ => Self::Other(typed),
+        }
+    }
+}
+
 fn json(batch: &RecordBatch) -> Result<Vec<u8>> {
     let (schema, columns) = (batch.schema(), Typed::of(batch)?);
     let names = schema.fields().iter().enumerate().map(|(at, field)| {
@@ -121,17 +152,28 @@ fn json(batch: &RecordBatch) -> Result<Vec<u8>> {
         name
     });
     let columns =
-        names.zip(&columns).map(|(name, typed)| (name, typed, typed.values.as_string_opt::<i32>())).collect_vec();
+        names.zip(&columns).map(|(name, typed)| (name, typed.values.nulls(), Spelling::of(typed))).collect_vec();
     let mut out =
         Vec::with_capacity(batch.num_rows() * columns.iter().map(|(name, ..)| name.len() + 16).sum::<usize>());
     let mut scratch = RowBuilder::default();
     for row in 0..batch.num_rows() {
         out.push(b'{');
-        for (name, typed, strings) in &columns {
+        for (name, nulls, spelling) in &columns {
             out.extend_from_slice(name);
-            match strings {
-                Some(strings) if strings.is_valid(row) => text::write_json_string(&mut out, strings.value(row)),
-                _ => text::write_json(&mut out, typed.cell(row, &mut scratch), &typed.ty),
+            match spelling {
+                _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => out.extend_from_slice(b"null"),
+                Spelling::PlainText(texts) => {
+                    out.push(b'"');
+                    out.extend_from_slice(texts.value(row).as_bytes());
+                    out.push(b'"');
+                }
+                Spelling::Text(texts) => text::write_json_string(&mut out, texts.value(row)),
+                Spelling::Boolean(flags) if flags.value(row) => out.extend_from_slice(b"true"),
+                Spelling::Boolean(_) => out.extend_from_slice(b"false"),
+                Spelling::Int(values) => text::write_decimal(&mut out, values[row].into(), 0),
+                Spelling::BigInt(values) => text::write_decimal(&mut out, values[row].into(), 0),
+                Spelling::Decimal(values, scale) => text::write_decimal(&mut out, values[row], *scale),
+                Spelling::Other(typed) => text::write_json(&mut out, typed.cell(row, &mut scratch), &typed.ty),
             }
         }
         out.extend_from_slice(b"}\n");

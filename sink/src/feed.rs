@@ -31,7 +31,14 @@ impl Feed<'_> {
             Form::Net if !is_fill => Pick::MadeBy(*commits.start()..=u64::MAX),
             Form::Net | Form::Present => Pick::Last,
         };
-        for revisions in self.table.revisions(ranges_of(keys), pick) {
+        let ranges = match keys {
+            // A stream's records are numbered as they come, so those of some commits lie side by side.
+            [first, .., last] if self.shape.form == Form::Records => {
+                vec![KeyRange { start: first.clone(), ..KeyRange::with_prefix(last) }]
+            }
+            _ => ranges_of(keys),
+        };
+        for revisions in self.table.revisions(ranges, pick) {
             let mut revisions = revisions?;
             match self.shape.form {
                 // A row that has changed again is sent with that later commit.

@@ -178,7 +178,7 @@ impl Publisher {
 
 impl Target for Publisher {
     fn capacity(&self) -> Capacity {
-        Capacity { lanes: if self.shape.is_log() { 1 } else { 2 }, batch_rows: 4096 }
+        Capacity { lanes: if self.shape.is_log() { 1 } else { 2 }, batch_rows: 16_384 }
     }
 
     fn exists(&self) -> Result<bool> {
