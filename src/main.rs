@@ -10,7 +10,7 @@ mod serving;
 mod signals;
 mod sinks;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -79,8 +79,10 @@ fn main() -> ExitCode {
         Command::Compact => commands::operations::compact(&globals),
         Command::Erase(args) => commands::operations::erase(&args, &globals),
         Command::Completions { shell } => {
-            clap_complete::generate(shell, &mut Cli::command(), "afterimage", &mut std::io::stdout());
-            Ok(Outcome::Done)
+            // The generator panics if it cannot write, as when its reader has gone.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "afterimage", &mut script);
+            std::io::stdout().write_all(&script).map(|()| Outcome::Done).map_err(anyhow::Error::from)
         }
     })
 }
