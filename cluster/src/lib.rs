@@ -1,0 +1,1 @@
+//! Distributed SQL on Apache DataFusion Ballista.
