@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use afterimage_engine::describe;
-use afterimage_model::Schema;
+use afterimage_model::{Schema, with_causes};
 use afterimage_sql::{Origin, Pipeline, SourceSpec, inherit_columns};
 use anyhow::Context;
 
@@ -21,7 +20,7 @@ pub fn load(path: &Path, globals: &Globals) -> anyhow::Result<Pipeline> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
     let lookup = |table: &str, spec: &SourceSpec, declared: Option<&_>| {
-        let infer = || afterimage_ingest::infer_columns(spec, declared).map_err(|error| describe(&error));
+        let infer = || afterimage_ingest::infer_columns(spec, declared).map_err(|error| with_causes(&error));
         let stored = match (&spec.origin, declared) {
             (Origin::Mongo(_) | Origin::MySql(_), None) => stored_columns(table, globals),
             _ => Ok(None),

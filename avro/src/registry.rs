@@ -1,9 +1,9 @@
 //! A client for the REST interface of Confluent's Schema Registry. Its calls block, and its errors hold no secret.
 
 use std::collections::HashSet;
-use std::error::Error;
 use std::time::Duration;
 
+use afterimage_model::with_causes;
 use afterimage_sql::{Secret, Settings};
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
@@ -244,5 +244,5 @@ fn interpret<T: DeserializeOwned>(status: StatusCode, body: &[u8], path: &str) -
 }
 
 fn causes(error: reqwest::Error) -> String {
-    std::iter::successors(Some(&error.without_url() as &dyn Error), |&error| error.source()).join(": ")
+    with_causes(&error.without_url())
 }

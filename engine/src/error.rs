@@ -1,4 +1,3 @@
-use std::error::Error;
 use std::path::PathBuf;
 
 use afterimage_history::HistoryError;
@@ -32,8 +31,3 @@ pub enum EngineError {
 }
 
 pub(crate) type Result<T, E = EngineError> = std::result::Result<T, E>;
-
-/// An error with its causes, on one line.
-pub fn describe(error: &dyn Error) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}

@@ -15,6 +15,6 @@ mod state;
 
 pub use afterimage_ingest::Mode;
 pub use engine::{Engine, Options, Progress, Step};
-pub use error::{EngineError, describe};
+pub use error::EngineError;
 pub use policy::Budget;
 pub use requests::ask;

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use afterimage_history::{Reply, Request, Store, Ticket, Writer};
 use afterimage_join::Dataflow;
+use afterimage_model::with_causes;
 
 use crate::error::Result;
-use crate::{describe, state};
+use crate::state;
 
 /// Does all that has been asked. The local state must be closed, and is removed: it holds the erased values too.
 /// Gives the requests that only a running pipeline can take.
@@ -18,7 +19,7 @@ pub(crate) fn serve(writer: &Writer, state: Option<&Path>, memory_bytes: usize) 
             continue;
         };
         state.map(Dataflow::discard).transpose()?;
-        let reply = afterimage_query::erase(writer, *relation, key, memory_bytes).map_err(|error| describe(&error));
+        let reply = afterimage_query::erase(writer, *relation, key, memory_bytes).map_err(|error| with_causes(&error));
         match &reply {
             Ok(_) => tracing::info!("a key has been erased"),
             Err(error) => tracing::error!("an erasure has failed, and must be asked for again: {error}"),

@@ -4,10 +4,9 @@ use std::time::{Duration, Instant};
 
 use afterimage_ingest::{Flow, IngestError, Mode, Shared, Source};
 use afterimage_join::{Dataflow, Pace};
-use afterimage_model::{Checkpoint, RelationId};
+use afterimage_model::{Checkpoint, RelationId, with_causes};
 use afterimage_sql::{Body, Pipeline};
 
-use crate::describe;
 use crate::error::{EngineError, Result};
 
 /// A live source waits no longer than this behind one that has a backlog.
@@ -136,8 +135,8 @@ impl Running {
             }
             Err(cause @ IngestError::Table(_)) => Err(EngineError::Source { table: self.name.clone(), cause }),
             Err(error) => {
-                tracing::error!("the source of {} has stopped: {}", self.name, describe(&error));
-                dataflow.status(self.table).error = Some(describe(&error));
+                tracing::error!("the source of {} has stopped: {}", self.name, with_causes(&error));
+                dataflow.status(self.table).error = Some(with_causes(&error));
                 self.has_ended = true;
                 Ok(true)
             }

@@ -1,8 +1,6 @@
 //! What a source reads, and the table that it feeds.
 
-use crate::{Key, Micros, Position, Reject, Row};
-
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+use crate::{BoxError, Key, Micros, Position, Reject, Row};
 
 /// Makes the new row from the held one, or says why it cannot.
 pub type Patch = Box<dyn Fn(Option<&Row>) -> Result<Row, String> + Send + Sync>;

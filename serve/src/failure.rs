@@ -1,11 +1,9 @@
 //! Why a request got no answer, in terms that each protocol has a code for.
 
-use std::error::Error;
-
 use afterimage_history::HistoryError;
+use afterimage_model::with_causes;
 use afterimage_query::QueryError;
 use arrow::error::ArrowError;
-use itertools::Itertools;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -44,7 +42,7 @@ impl From<QueryError> for Failure {
             QueryError::NoStore(_) => Kind::NotReady,
             _ => Kind::Internal,
         };
-        kind.because(std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).join(": "))
+        kind.because(with_causes(&error))
     }
 }
 

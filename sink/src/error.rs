@@ -1,8 +1,6 @@
-use std::error::Error;
-
 use afterimage_history::HistoryError;
 use afterimage_ingest::IngestError;
-use itertools::Itertools;
+use afterimage_model::with_causes;
 
 /// Why a sink is not sending. A document that the target refuses is set aside, and is no error.
 #[derive(Debug, thiserror::Error)]
@@ -25,8 +23,4 @@ impl From<IngestError> for SinkError {
     fn from(error: IngestError) -> Self {
         Self::Setup(with_causes(&error))
     }
-}
-
-pub(crate) fn with_causes(error: &dyn Error) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).join(": ")
 }

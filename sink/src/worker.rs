@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use afterimage_history::{Cursor, HistoryError, KeyRange, SinkLog, SinkState, Snapshot, Span, Store, Table};
-use afterimage_model::{Key, Relation};
+use afterimage_model::{Key, Relation, with_causes};
 use itertools::Itertools;
 
 use crate::delivery::{Delivery, Reached, Tally, back_off, pause};
-use crate::error::{Result, SinkError, with_causes};
+use crate::error::{Result, SinkError};
 use crate::feed::{Feed, ranges_of};
 use crate::service::{Plan, Report, newest};
 use crate::shape::{Form, Shape};

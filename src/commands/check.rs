@@ -3,9 +3,8 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use afterimage_engine::describe;
 use afterimage_ingest::Sample;
-use afterimage_model::{Definition, Relation};
+use afterimage_model::{Definition, Relation, with_causes};
 use afterimage_sink::Plan;
 use afterimage_sql::{Body, Feed, JoinKind, JoinPlan, SourceSpec};
 use anyhow::Context;
@@ -62,7 +61,7 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
                 .iter()
                 .try_for_each(|line| writeln!(out, "  {name}: {line}"))?,
             Err(error) => {
-                writeln!(out, "  {name}: error: {}", describe(&error))?;
+                writeln!(out, "  {name}: error: {}", with_causes(&error))?;
                 outcome = Outcome::Failed;
             }
         }
@@ -74,7 +73,7 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     for plan in Plan::all(&pipeline) {
         let lines = afterimage_sink::check(&plan).unwrap_or_else(|error| {
             outcome = Outcome::Failed;
-            vec![format!("error: {}", describe(&error))]
+            vec![format!("error: {}", with_causes(&error))]
         });
         lines.iter().try_for_each(|line| writeln!(out, "  {}: {line}", plan.spec.name))?;
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use afterimage_model::time;
+use afterimage_model::{time, with_causes};
 use bytesize::ByteSize;
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -150,9 +150,7 @@ impl Shared {
     fn answer_compact(&self, stop: &AtomicBool) -> Result<bool> {
         let waiting = self.inbox.lock().iter().find(|ticket| ticket.request == Request::Compact).cloned();
         let Some(ticket) = waiting else { return Ok(false) };
-        let reply = self.compact(stop).map_err(|error| {
-            std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).join(": ")
-        });
+        let reply = self.compact(stop).map_err(|error| with_causes(&error));
         if !stop.load(Ordering::Relaxed) {
             ticket.reply(reply)?;
             self.inbox.lock().retain(|other| other.id() != ticket.id());

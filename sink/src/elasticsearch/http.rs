@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use afterimage_model::with_causes;
 use afterimage_sql::SinkSpec;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -12,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use crate::error::{Result, SinkError, with_causes};
+use crate::error::{Result, SinkError};
 
 pub(super) struct Http {
     client: Client,
