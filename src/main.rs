@@ -1,12 +1,14 @@
 //! The `afterimage` command: reads the arguments, and turns each outcome into an exit status.
 
 mod allocator;
+mod capture;
 mod commands;
 mod globals;
 mod outcome;
 mod pipeline_file;
 mod report;
 mod serving;
+mod shards;
 mod signals;
 mod sinks;
 
@@ -47,6 +49,8 @@ enum Command {
     Retry(commands::retry::Args),
     /// Copy tables from their databases again, to heal a gap
     Resnapshot(commands::resnapshot::Args),
+    /// Write a store again with another number of shards
+    Reshard(commands::reshard::Args),
     /// Compare a sink's target with its table, and mend it
     Verify(commands::verify::Args),
     /// Write a table's rows as plain Parquet
@@ -74,6 +78,7 @@ fn main() -> ExitCode {
         Command::Status(args) => commands::status::run(&args, &globals),
         Command::Retry(args) => commands::retry::run(&args, &globals),
         Command::Resnapshot(args) => commands::resnapshot::run(&args, &globals),
+        Command::Reshard(args) => commands::reshard::run(&args, &globals),
         Command::Verify(args) => commands::verify::run(&args, &globals),
         Command::Export(args) => commands::export::run(&args, &globals),
         Command::Compact => commands::operations::compact(&globals),

@@ -19,8 +19,18 @@ pub fn follow(sinks: &Sinks, stop: &AtomicBool) {
 }
 
 /// Drains or stops the sinks, and prints what each has done. `captured` is how the rest of the run went.
-pub fn finish(sinks: Sinks, mode: Mode, stop: &AtomicBool, captured: Outcome) -> Outcome {
-    let reports = if mode == Mode::Once { sinks.drain(stop) } else { sinks.stop() };
+pub fn finish(shards: Vec<Sinks>, mode: Mode, stop: &AtomicBool, captured: Outcome) -> Outcome {
+    let mut reports = Vec::<Report>::new();
+    for report in shards.into_iter().flat_map(|sinks| if mode == Mode::Once { sinks.drain(stop) } else { sinks.stop() })
+    {
+        match reports.iter_mut().find(|all| all.name == report.name) {
+            Some(all) => {
+                (all.sent, all.rejected) = (all.sent + report.sent, all.rejected + report.rejected);
+                all.error = all.error.take().or(report.error);
+            }
+            None => reports.push(report),
+        }
+    }
     for Report { name, sent, rejected, error } in &reports {
         eprintln!("sink {name}: {} sent, {} rejected", HumanCount(*sent), HumanCount(*rejected));
         error.iter().for_each(|error| eprintln!("error: the sink {name} has stopped: {error}"));

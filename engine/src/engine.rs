@@ -94,9 +94,11 @@ impl Engine {
 
         let mut checkpoint = snapshot.checkpoint().clone();
         checkpoint.operators.retain(|id, _| catalog.get(*id).is_some());
+        checkpoint.sources.retain(|id, _| catalog.get(*id).is_some());
         checkpoint.status.retain(|id, _| catalog.get(*id).is_some());
         let budget = options.budget;
-        let limits = Limits { cache_bytes: budget.block_cache, slice_rows: budget.slice_rows };
+        let store = snapshot.store().clone();
+        let limits = Limits { cache_bytes: budget.block_cache, slice_rows: budget.slice_rows, shard: store.shard() };
         let rebuilt = if is_new { &[][..] } else { &binding.rebuilt };
         let mut saved = None;
         let mut dataflow = Dataflow::open(&pipeline, &checkpoint, rebuilt, &options.state, limits, |label| {
@@ -104,7 +106,7 @@ impl Engine {
             saved.is_some()
         })?;
         let is_saved = saved.as_ref().is_some_and(|label| label.mirrors(&snapshot));
-        let sources = Sources::open(&pipeline, &checkpoint, options.mode, &mut dataflow)?;
+        let sources = Sources::open(&pipeline, &store, &checkpoint, options.mode, &mut dataflow)?;
 
         if catalog != *snapshot.catalog() {
             binding.changes.iter().filter(|_| !is_new).for_each(|change| tracing::info!("pipeline edit: {change}"));
@@ -135,6 +137,11 @@ impl Engine {
             _lock,
         };
         engine.replay()?;
+        if !store.shard().is_alone() {
+            // The other shards must not take the last run's end for this one's.
+            engine.commit()?;
+            engine.await_commit()?;
+        }
         for ticket in left {
             match ticket.request {
                 Request::Retry => ticket.reply(Ok(engine.retry()?.to_string()))?,
@@ -167,9 +174,11 @@ impl Engine {
         if !self.committer.is_busy() {
             self.await_commit()?;
         }
+        self.replay()?;
         let backlog = self.dataflow.backlog();
         let has_read = self.budget.may_read(backlog) && self.sources.read(&mut self.dataflow, self.budget.read)?;
         self.progressed |= has_read | self.sources.note_paces(&mut self.dataflow);
+        let has_news = self.sources.take_news();
         let situation = Situation {
             pending_bytes: self.dataflow.pending_bytes(),
             state_bytes: self.dataflow.memory_bytes(),
@@ -182,13 +191,19 @@ impl Engine {
         let has_ended = self.sources.have_ended();
         if self.should_save() {
             self.commit_and_save()?;
-        } else if has_ended || self.budget.should_commit(situation) {
+        } else if has_ended || has_news || self.budget.should_commit(situation) {
             self.commit()?;
         } else if !has_read {
             std::thread::sleep(IDLE_PAUSE);
         }
         // The last commit leaves its fan-outs, if any, to the steps that follow.
-        Ok(if has_ended && self.dataflow.backlog() == 0 { Step::Ended } else { Step::Working })
+        let is_done = has_ended && self.dataflow.backlog() == 0 && self.dataflow.next_replay().is_none();
+        Ok(if is_done { Step::Ended } else { Step::Working })
+    }
+
+    /// For a process whose shards come and go. The cache of the state on disk keeps its size.
+    pub fn set_budget(&mut self, budget: Budget) {
+        self.budget = budget;
     }
 
     /// Starts a commit of all that has been read, unless it would change nothing.

@@ -6,10 +6,14 @@
 mod committer;
 mod engine;
 mod error;
+mod mirror;
+mod peers;
 mod policy;
 mod requests;
+mod reshard;
 mod resnapshot;
 mod retry;
+mod shards;
 mod sources;
 mod state;
 
@@ -18,3 +22,6 @@ pub use engine::{Engine, Options, Progress, Step};
 pub use error::EngineError;
 pub use policy::Budget;
 pub use requests::ask;
+pub use reshard::reshard;
+pub use shards::{agree, is_unsettled, spread};
+pub use state::lock as lock_state;

@@ -29,16 +29,19 @@ pub(crate) fn serve(writer: &Writer, state: Option<&Path>, memory_bytes: usize) 
     Ok(left)
 }
 
-/// Has the running writer do `request`, or does it here if there is none.
-pub fn ask(store: &Store, request: Request, state: Option<&Path>, memory_bytes: usize) -> Result<Reply> {
-    let ticket = store.ask(request)?;
+/// Has the running writer of each shard do `request`, or does it here where there is none.
+pub fn ask(store: &Store, request: Request, state: Option<&Path>, memory_bytes: usize) -> Result<Vec<Reply>> {
+    store.ask_each(&request)?.iter().map(|ticket| await_reply(ticket, state, memory_bytes)).collect()
+}
+
+fn await_reply(ticket: &Ticket, state: Option<&Path>, memory_bytes: usize) -> Result<Reply> {
     loop {
         if let Some(reply) = ticket.wait()? {
             return Ok(reply);
         }
         let state = state.filter(|folder| folder.exists());
         let _lock = state.map(state::lock).transpose()?;
-        let writer = Writer::open(store)?;
+        let writer = Writer::open(ticket.store())?;
         serve(&writer, state, memory_bytes)?;
         let reply = ticket.wait()?;
         writer.close()?;

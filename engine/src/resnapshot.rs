@@ -16,7 +16,8 @@ impl Engine {
         let mut checkpoint = self.snapshot().checkpoint().clone();
         let names: Result<Vec<_>, _> = relations.iter().map(|&id| self.mark(id, &mut checkpoint)).collect();
         if names.is_ok() {
-            self.sources = Sources::open(&self.pipeline, &checkpoint, mode, &mut self.dataflow)?;
+            self.sources =
+                Sources::open(&self.pipeline, self.snapshot().store(), &checkpoint, mode, &mut self.dataflow)?;
             self.commit()?;
             self.await_commit()?;
         }

@@ -93,6 +93,7 @@ impl Retry {
         }
         let mut is_applied = !records.is_empty();
         if let Some(mut target) = engine.dataflow.target(*table) {
+            target.enter_partition(afterimage_ingest::partition_of(reject));
             for record in records {
                 is_applied &= target.apply(record)? == Outcome::Taken;
             }

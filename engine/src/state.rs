@@ -52,7 +52,7 @@ fn hash(value: &impl Serialize) -> u64 {
 }
 
 /// Keeps other processes out of the folder for as long as the file is open.
-pub(crate) fn lock(folder: &Path) -> Result<File> {
+pub fn lock(folder: &Path) -> Result<File> {
     let failed = |cause| EngineError::StateFolder { folder: folder.to_owned(), cause };
     std::fs::create_dir_all(folder).map_err(failed)?;
     let file = File::create(folder.join("lock")).map_err(failed)?;

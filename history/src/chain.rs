@@ -81,6 +81,12 @@ pub fn append(store: &Store, previous: Option<&Link>, manifest: Manifest) -> Res
     Ok(first.then(|| Link { manifest: Arc::new(manifest), bytes }))
 }
 
+/// Begins a chain at any number.
+pub fn start(store: &Store, manifest: &Manifest) -> Result<()> {
+    let taken = || HistoryError::Fenced { location: store.location().to_owned() };
+    store.create(&path(manifest.number), &manifest.encode()?)?.then_some(()).ok_or_else(taken)
+}
+
 /// Some S3 servers accept a create-only write and overwrite anyway, which would let two writers share a number.
 pub fn require_conditional_writes(store: &Store) -> Result<()> {
     if store.local_path().is_some() {

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use afterimage_model::{Catalog, Checkpoint, Micros, RelationId};
+use afterimage_model::{Catalog, Checkpoint, Micros, RelationId, Shard};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{HistoryError, Result, Store};
+use crate::{HistoryError, Homes, Result, Store};
 
 const FORMAT: u32 = 1;
 
@@ -18,6 +18,9 @@ const FORMAT: u32 = 1;
 pub struct Manifest {
     pub store: Uuid,
     pub shard: Shard,
+    /// Only in the root of a store that is cut into shards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub homes: Option<Homes>,
     pub number: u64,
     pub committed_at: Micros,
     /// The latest writers, oldest first. The last one made this commit.
@@ -29,18 +32,6 @@ pub struct Manifest {
     pub catalog: Arc<Catalog>,
     pub checkpoint: Arc<Checkpoint>,
     pub tables: BTreeMap<RelationId, Stored>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shard {
-    pub index: u32,
-    pub count: u32,
-}
-
-impl Default for Shard {
-    fn default() -> Self {
-        Self { index: 0, count: 1 }
-    }
 }
 
 /// One writer's time in charge.
@@ -70,6 +61,9 @@ pub struct Run {
     pub last_commit: u64,
     /// Written for size rather than speed.
     pub dense: bool,
+    /// Only where all shards are read as one.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub shard: u32,
     pub files: Vec<FileEntry>,
 }
 
@@ -119,6 +113,10 @@ struct Envelope<'a> {
 }
 
 impl Manifest {
+    pub fn is_root(&self) -> bool {
+        self.homes.is_some()
+    }
+
     pub fn epoch(&self) -> Epoch {
         self.epochs.last().copied().unwrap_or_default()
     }
@@ -149,6 +147,10 @@ impl Manifest {
         }
         serde_json::from_str(envelope.commit.get()).map_err(damaged)
     }
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 pub fn checksum(bytes: &[u8]) -> String {

@@ -74,7 +74,17 @@ pub fn delete(id: RejectId, ordinal: u32, time: Micros) -> Version {
 fn version(row: Row, op: Op, ordinal: u32, time: Micros) -> Version {
     let schema = &relation().schema;
     let changed = ColumnSet::all(if op == Op::Insert { schema.columns.len() } else { 0 });
-    Version { key: key::of_row(&row, schema), time, source_time: time, ordinal, op, position: None, row, changed }
+    Version {
+        key: key::of_row(&row, schema),
+        time,
+        source_time: time,
+        ordinal,
+        op,
+        position: None,
+        partition: None,
+        row,
+        changed,
+    }
 }
 
 pub fn from_row(row: &Row) -> StoredReject {

@@ -54,6 +54,11 @@ impl Store {
         Ok(ticket)
     }
 
+    /// Asks the writer of each shard.
+    pub fn ask_each(&self, request: &Request) -> Result<Vec<Ticket>> {
+        self.parts()?.iter().map(|part| part.ask(request.clone())).collect()
+    }
+
     /// The requests that `is_new` picks by their ids, oldest first.
     pub(crate) fn requests(&self, mut is_new: impl FnMut(&str) -> bool) -> Result<Vec<Ticket>> {
         let mut names = self.list(REQUESTS)?;
@@ -105,6 +110,10 @@ impl Ticket {
     pub fn reply(&self, reply: Reply) -> Result<()> {
         self.store.create(&self.path("answer"), &serde_json::to_vec(&reply)?.into())?;
         self.remove(["json", "taken"])
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
     }
 
     pub(crate) fn id(&self) -> &str {

@@ -8,14 +8,16 @@ use uuid::Uuid;
 
 use crate::manifest::Manifest;
 use crate::rejects::{self, StoredReject};
-use crate::{HistoryError, Hold, REJECTS, Result, Store, Table};
+use crate::{HistoryError, Hold, REJECTS, Result, Slice, Store, Table};
 
 /// Its files outlive a later compaction by a grace period of five minutes. Those of a writer's own snapshot
 /// stay for as long as it is kept. Only an erasure removes them sooner.
 pub struct Snapshot {
     pub(crate) store: Store,
     pub(crate) manifest: Arc<Manifest>,
-    hold: Option<Arc<Hold>>,
+    pub(crate) hold: Option<Arc<Hold>>,
+    /// Each shard's, where this is of all shards as one.
+    pub(crate) parts: Vec<Arc<Snapshot>>,
 }
 
 /// Names one commit of one history.
@@ -28,7 +30,16 @@ pub struct Stamp {
 
 impl Snapshot {
     pub(crate) fn new(store: &Store, manifest: Arc<Manifest>, hold: Option<Arc<Hold>>) -> Arc<Self> {
-        Arc::new(Self { store: store.clone(), manifest, hold })
+        Arc::new(Self { store: store.clone(), manifest, hold, parts: Vec::new() })
+    }
+
+    /// Each shard's own commit, or itself. The numbers of commits have a meaning only within one of these.
+    pub fn parts(self: &Arc<Self>) -> Vec<Arc<Self>> {
+        if self.parts.is_empty() { vec![Arc::clone(self)] } else { self.parts.clone() }
+    }
+
+    pub(crate) fn manifests(&self) -> impl Iterator<Item = &Manifest> {
+        self.parts.iter().map(|part| &*part.manifest).chain(self.parts.is_empty().then_some(&*self.manifest))
     }
 
     /// Opening a writer and compacting also take numbers, so a caller's commits are not consecutive.
@@ -68,8 +79,13 @@ impl Snapshot {
 
     /// The stored versions of a relation, or of [`REJECTS`].
     pub fn table(&self, relation: RelationId) -> Result<Table> {
-        let stored = self.manifest.tables.get(&relation).cloned().unwrap_or_default();
-        Ok(Table::new(&self.store, find_relation(self.catalog(), relation)?, &stored, self.hold.clone()))
+        find_relation(self.catalog(), relation).map(|relation| self.table_as(relation))
+    }
+
+    /// A relation's versions under this schema, which need not be the commit's. A column that no file has is NULL.
+    pub fn table_as(&self, relation: &Relation) -> Table {
+        let stored = self.manifest.tables.get(&relation.id).cloned().unwrap_or_default();
+        Table::new(&self.store, relation, &stored, self.hold.clone())
     }
 
     /// Streams every key's last state in key order, or only that of keys changed after a commit.
@@ -87,6 +103,13 @@ impl Snapshot {
         self.latest(REJECTS, None, &mut |batch| {
             each(batch.iter().filter_map(|latest| latest.row.as_ref()).map(rejects::from_row).collect())
         })
+    }
+
+    /// The reject of each key in a slice of [`REJECTS`], whether or not it has been dropped.
+    pub fn rejects_in(&self, slice: &Slice) -> Result<Vec<StoredReject>> {
+        let (table, firsts) = (self.table(REJECTS)?, slice.keys().map(|versions| versions.start as u32));
+        let columns: Vec<_> = (0..table.schema().columns.len()).collect();
+        Ok(table.whole_rows(slice, &columns, &firsts.collect::<Vec<_>>())?.iter().map(rejects::from_row).collect())
     }
 }
 

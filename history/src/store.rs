@@ -1,25 +1,37 @@
 //! A handle on one store.
 
+use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use afterimage_model::Shard;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use crate::backend::Prefixed;
 use crate::cache::Cache;
 use crate::chain::{self, Link};
 use crate::file::DATA;
-use crate::{Backend, HistoryError, Hold, Result, Snapshot, open_backend};
+use crate::{Backend, HistoryError, Hold, Result, Snapshot, open_backend, shards};
 
-/// Cheap to clone; clones share one cache.
+const LOCAL_POLL: Duration = Duration::from_millis(10);
+const REMOTE_POLL: Duration = Duration::from_millis(200);
+
+/// Cheap to clone; clones share one cache, and so do the shards of a store.
 #[derive(Clone)]
-pub struct Store(Arc<Inner>);
-
-struct Inner {
+pub struct Store {
     backend: Arc<dyn Backend>,
+    shard: Shard,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    root: Arc<dyn Backend>,
     cache: Cache,
-    newest: Mutex<Option<Link>>,
+    /// The newest commit of each chain, and since when that is known.
+    newest: Mutex<HashMap<Shard, (Option<Link>, Instant)>>,
 }
 
 impl Store {
@@ -29,42 +41,78 @@ impl Store {
     }
 
     pub fn with_backend(backend: Arc<dyn Backend>) -> Self {
-        Self(Arc::new(Inner { backend, cache: Cache::default(), newest: Mutex::default() }))
+        let shared = Shared { root: Arc::clone(&backend), cache: Cache::default(), newest: Mutex::default() };
+        Self { backend, shard: Shard::default(), shared: Arc::new(shared) }
+    }
+
+    /// A shard of the store that this is, or is a shard of. The default one is that store itself.
+    pub fn part(&self, shard: Shard) -> Self {
+        let root = Arc::clone(&self.shared.root);
+        let backend = if shard.is_alone() { root } else { Arc::new(Prefixed::new(root, shards::folder(shard.index))) };
+        Self { backend, shard, shared: Arc::clone(&self.shared) }
+    }
+
+    pub fn shard(&self) -> Shard {
+        self.shard
     }
 
     pub fn location(&self) -> &str {
-        self.0.backend.location()
+        self.backend.location()
     }
 
     pub fn local_path(&self) -> Option<&Path> {
-        self.0.backend.local_path()
+        self.backend.local_path()
+    }
+
+    /// How long a follower of the commits waits before it looks for the next.
+    pub fn poll_interval(&self) -> Duration {
+        if self.local_path().is_some() { LOCAL_POLL } else { REMOTE_POLL }
     }
 
     /// Bounds what is kept in memory between reads.
     pub fn set_cache_bytes(&self, bytes: u64) {
-        self.0.cache.resize(bytes);
+        self.shared.cache.resize(bytes);
     }
 
-    /// The newest commit, or `None` where no store has been made.
+    /// The newest commit, or `None` where no store has been made. Of a store with shards, that of each as one.
     pub fn snapshot(&self) -> Result<Option<Arc<Snapshot>>> {
+        self.snapshot_since(Instant::now())
+    }
+
+    /// A commit that was the newest at `since` or later, so that many followers need to look only once.
+    pub fn snapshot_since(&self, since: Instant) -> Result<Option<Arc<Snapshot>>> {
         // While this is kept, `compact` leaves the files that it replaces their grace period.
         let hold = Arc::new(Hold::take(self.backend(), DATA));
-        Ok(self.newest()?.map(|link| Snapshot::new(self, link.manifest, Some(hold))))
+        match self.newest_since(since)? {
+            Some(link) if link.manifest.is_root() => shards::union(self, &link.manifest).map(Some),
+            link => Ok(link.map(|link| Snapshot::new(self, link.manifest, Some(hold)))),
+        }
     }
 
-    fn newest(&self) -> Result<Option<Link>> {
-        let known = self.0.newest.lock().clone();
-        let newest = chain::newest(self, known)?;
-        self.0.newest.lock().clone_from(&newest);
+    pub(crate) fn newest(&self) -> Result<Option<Link>> {
+        self.newest_since(Instant::now())
+    }
+
+    fn newest_since(&self, since: Instant) -> Result<Option<Link>> {
+        let known = self.shared.newest.lock().get(&self.shard).cloned();
+        if let Some((link, _)) = known.as_ref().filter(|(_, known_since)| *known_since > since) {
+            return Ok(link.clone());
+        }
+        let asked_at = Instant::now();
+        let newest = chain::newest(self, known.and_then(|(link, _)| link))?;
+        let mut all = self.shared.newest.lock();
+        if all.get(&self.shard).is_none_or(|(_, known_since)| *known_since <= asked_at) {
+            all.insert(self.shard, (newest.clone(), asked_at));
+        }
         Ok(newest)
     }
 
     pub(crate) fn backend(&self) -> &dyn Backend {
-        &*self.0.backend
+        &*self.backend
     }
 
     pub(crate) fn cache(&self) -> &Cache {
-        &self.0.cache
+        &self.shared.cache
     }
 
     pub(crate) fn read(&self, path: &str) -> Result<Option<Bytes>> {

@@ -64,6 +64,7 @@ impl Writer {
         let drafts = self.head.drafts.begin();
         let snapshot = self.head.advance(|manifest| {
             let (number, now, first_seq) = (manifest.number, manifest.committed_at, manifest.next_seq);
+            let occasion = Occasion { commit: number, committed_at: now, first_seq, shard: manifest.shard };
             let mut by_relation = BTreeMap::<_, Vec<_>>::new();
             for (id, mut versions) in versions {
                 match by_relation.entry(id).or_default() {
@@ -72,13 +73,12 @@ impl Writer {
                 }
             }
             let inserts = rejects.iter().zip(0..).map(|((from, reject), ordinal)| {
-                rejects::insert(first_seq + i64::from(ordinal), ordinal, number, now, *from, reject)
+                rejects::insert(occasion.seq(ordinal), ordinal, number, now, *from, reject)
             });
             let deletes = dropped_rejects.iter().zip(0..).map(|(&id, ordinal)| rejects::delete(id, ordinal, now));
             by_relation.insert(REJECTS, inserts.chain(deletes).collect());
             by_relation.retain(|_, versions| !versions.is_empty());
 
-            let occasion = Occasion { commit: number, committed_at: now, first_seq };
             let runs = file::side_by_side(&by_relation, |(&id, versions)| {
                 let relation = find_relation(&catalog, id)?;
                 Ok((id, file::write_fresh(&self.head.store, &drafts, relation, versions, occasion)?))
@@ -146,8 +146,11 @@ impl Head {
             previous = chain::newest(store, previous)?;
             let mut manifest = match &previous {
                 Some(previous) => successor(&previous.manifest),
-                None => successor(&Manifest { store: Uuid::new_v4(), ..Manifest::default() }),
+                None => successor(&Manifest { store: Uuid::new_v4(), shard: store.shard(), ..Manifest::default() }),
             };
+            if manifest.shard != store.shard() {
+                return Err(store.other_count(manifest.shard.count, store.shard().count));
+            }
             manifest.epochs.drain(..manifest.epochs.len().saturating_sub(EPOCHS_KEPT - 1));
             manifest.epochs.push(Epoch { id: Uuid::new_v4(), first_commit: manifest.number });
             if let Some(link) = chain::append(store, previous.as_ref(), manifest)? {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use afterimage_model::time::{self, DAY};
-use afterimage_model::{Key, Micros, Outcome, Probe, Record, Reject, Relation, SnapshotState, Target};
+use afterimage_model::{Key, Micros, Outcome, Position, Probe, Record, Reject, Relation, SnapshotState, Target};
 use afterimage_sql::SourceSpec;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,8 @@ pub(crate) const BATCH_BYTES: usize = 384 << 10;
 
 /// A Debezium snapshot can be filtered, and does not say so. One that lacks more rows than this is taken to be.
 const MAX_SNAPSHOT_DELETES: f64 = 0.5;
+
+const TRUNCATES_KEPT: usize = 256;
 
 /// Messages that lie in one buffer.
 #[derive(Default)]
@@ -56,11 +58,36 @@ pub struct Feed {
 }
 
 /// A snapshot's end proves that its other rows have come only if all come from one table through one partition.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Seen {
+pub(crate) struct Seen {
     origin: Option<u64>,
     mixed: bool,
+    /// The latest that a topic has brought, oldest first, for the shards that read its other partitions.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    truncates: Vec<Truncate>,
+}
+
+type Truncate = (Micros, Option<Position>);
+
+impl Seen {
+    fn note(&mut self, truncate: Truncate) {
+        if self.lacks(&truncate) {
+            self.truncates.insert(self.truncates.partition_point(|earlier| earlier.0 <= truncate.0), truncate);
+            self.truncates.drain(..self.truncates.len().saturating_sub(TRUNCATES_KEPT));
+        }
+    }
+
+    fn lacks(&self, truncate: &Truncate) -> bool {
+        let is_forgotten = self.truncates.len() == TRUNCATES_KEPT && truncate.0 <= self.truncates[0].0;
+        !is_forgotten && !self.truncates.contains(truncate)
+    }
+}
+
+/// Whether sources with this progress have all applied the same truncates.
+pub fn have_same_truncates<'a>(progress: impl Iterator<Item = &'a Value>) -> bool {
+    let all: Vec<Seen> = progress.map(|progress| resume(Some(progress), "seen").unwrap_or_default()).collect();
+    all.iter().flat_map(|seen| &seen.truncates).all(|truncate| all.iter().all(|seen| !seen.lacks(truncate)))
 }
 
 impl Batch {
@@ -150,10 +177,12 @@ impl Feed {
         for (at, event) in decoded {
             let frame = &batch.frames[at];
             self.seen.mixed |= frame.partition > Some(0);
+            table.enter_partition(frame.partition);
             let message = || batch.message(frame, now);
             let outcome = match event.and_then(|event| in_time(event, now.max(frame.time.unwrap_or(now)))) {
                 Ok(Event::Change { record, provenance }) => self.change(record, provenance, table, &message)?,
                 Ok(Event::Truncate { time, position }) => {
+                    frame.partition.inspect(|_| self.seen.note((time, position)));
                     table.truncate(time, position);
                     Outcome::Taken
                 }
@@ -165,6 +194,19 @@ impl Feed {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn follow_truncates(&mut self, others: &[&Value], table: &mut dyn Target) -> Result<bool, IngestError> {
+        let mut new = Seen::default();
+        for other in others {
+            let truncates = resume::<Seen>(Some(other), "seen")?.truncates;
+            truncates.into_iter().filter(|truncate| self.seen.lacks(truncate)).for_each(|truncate| new.note(truncate));
+        }
+        for &(time, position) in &new.truncates {
+            self.seen.note((time, position));
+            table.truncate(time, position);
+        }
+        Ok(!new.truncates.is_empty())
     }
 
     /// A set-aside message's records, as the pipeline reads it now.

@@ -34,9 +34,9 @@ mod tests;
 mod time_column;
 
 pub use error::IngestError;
-pub use feed::{Feed, MAX_RECORD_BYTES};
+pub use feed::{Feed, MAX_RECORD_BYTES, have_same_truncates};
 pub use infer::infer_columns;
-pub use kafka::{KafkaContext, kafka_client};
+pub use kafka::{Group, KafkaContext, Release, kafka_client, partition_count, partition_of, share_progress};
 pub use resnapshot::ask_for_snapshot;
 pub use sample::{Sample, sample};
 pub use source::{Flow, Mode, Shared, Source, open};

@@ -1,6 +1,6 @@
 //! What the engine needs of a source.
 
-use afterimage_model::{Relation, Target};
+use afterimage_model::{Relation, Shard, Target};
 use afterimage_sql::{Origin, SourceSpec};
 use serde_json::Value;
 
@@ -31,6 +31,11 @@ pub trait Source: Send {
     /// Tells that `progress` is durable, for sources that mirror it.
     fn committed(&mut self, _progress: &Value) {}
 
+    /// Takes in what other shards, with this progress, have read that is for all of them. `true` if there was any.
+    fn follow(&mut self, _others: &[&Value], _table: &mut dyn Target) -> Result<bool, IngestError> {
+        Ok(false)
+    }
+
     /// Whether it holds its part of a transaction that another table has taken: read it before the next commit.
     fn must_follow(&self) -> bool {
         false
@@ -41,6 +46,8 @@ pub trait Source: Send {
 #[derive(Default)]
 pub struct Shared {
     mysql: mysql::Servers,
+    /// Whose partitions the next topic to be opened is read for.
+    pub shard: Shard,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +89,7 @@ pub fn open(
         }
         Origin::Mongo(collection) => Box::new(MongoSource::open(relation, spec, collection, progress, mode)?),
         Origin::Kafka { topic, start } => {
-            Box::new(KafkaSource::open(&relation.name, topic, *start, &spec.settings, feed, progress, mode)?)
+            Box::new(KafkaSource::open(relation, (topic, *start, shared.shard), &spec.settings, feed, progress, mode)?)
         }
     })
 }

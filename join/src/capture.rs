@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use afterimage_model::time::SECOND;
 use afterimage_model::{
-    BoxError, ColumnSet, Edit, Erased, Key, Micros, Outcome, Position, Probe, Record, Reject, Row, RowBuilder,
+    BoxError, ColumnSet, Edit, Erased, Key, Micros, Outcome, Position, Probe, Record, Reject, Row, RowBuilder, Shard,
     SnapshotState, Status, Target,
 };
 use serde::{Deserialize, Serialize};
@@ -66,6 +66,18 @@ impl Memory {
     pub fn backlog(&self) -> usize {
         self.purges.len()
     }
+
+    /// What a shard must remember that takes over keys from both. An unfinished purge starts over.
+    pub fn and(mut self, other: Memory) -> Memory {
+        self.awaiting_tombstone.extend(other.awaiting_tombstone);
+        self.high_water.extend(other.high_water);
+        self.snapshot_time = self.snapshot_time.max(other.snapshot_time);
+        self.snapshot = self.snapshot.or(other.snapshot);
+        self.truncated = self.truncated.into_iter().chain(other.truncated).max_by_key(|(time, _)| *time);
+        self.purges.extend(other.purges.into_iter().map(|purge| Purge { after: None, ..purge }));
+        self.epoch = self.epoch.max(other.epoch);
+        self
+    }
 }
 
 /// A source table while its source feeds it.
@@ -81,6 +93,8 @@ pub(crate) struct Capture<'a> {
     pub status: &'a mut Status,
     pub pending: &'a mut Pending,
     pub ordinal: &'a mut u32,
+    pub shard: Shard,
+    pub partition: Option<i32>,
 }
 
 impl Probe for Capture<'_> {
@@ -136,6 +150,10 @@ impl Target for Capture<'_> {
         self.pending.reject(reject, self.status);
     }
 
+    fn enter_partition(&mut self, partition: Option<i32>) {
+        self.partition = partition;
+    }
+
     fn group_keys(&self, group: &[u8], after: Option<&[u8]>, limit: usize) -> Result<Vec<Key>, BoxError> {
         Ok(self.groups.as_ref().map(|groups| groups.keys(group, after, limit)).transpose()?.unwrap_or_default())
     }
@@ -186,7 +204,7 @@ impl Capture<'_> {
         if let Edit::Image { row: Some(cells), .. } = record.edit {
             let mut row = RowBuilder::with_capacity(cells.bytes().len() + size_of::<i128>() + 1);
             row.sequence(cells.bytes());
-            let delta = Delta::appended(&mut row, self.status.rows.cast_signed());
+            let delta = Delta::appended(&mut row, self.status.next_record(self.shard, 0));
             let version = self.pending.change(delta, self.width, self.ordinal, self.status);
             (version.time, version.source_time) = (record.time, record.time);
         }
@@ -313,6 +331,7 @@ impl Capture<'_> {
         self.rows.set(delta.key.clone(), head, delta.after.clone());
         let version = self.pending.change(delta, self.width, self.ordinal, self.status);
         (version.time, version.source_time, version.position) = (head.time, source_time, position);
+        version.partition = self.partition;
         head
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use afterimage_model::{
-    Checkpoint, ColumnSet, Erased, Key, Reject, Relation, RelationId, Row, RowBuilder, Status, Target, Version,
+    Checkpoint, ColumnSet, Erased, Key, Reject, Relation, RelationId, Row, RowBuilder, Shard, Status, Target, Version,
 };
 use afterimage_sql::{Body, Pipeline};
 
@@ -29,6 +29,7 @@ pub struct Limits {
     pub cache_bytes: usize,
     /// How many rows of a fan-out, a rebuild or a truncate one commit takes on.
     pub slice_rows: usize,
+    pub shard: Shard,
 }
 
 pub struct Dataflow {
@@ -57,6 +58,9 @@ pub(crate) struct Table {
     pub status: Status,
     pub pending: Pending,
     pub role: Role,
+    pub shard: Shard,
+    /// A new mirror, which lacks rows. What is being rebuilt from it waits.
+    pub is_loading: bool,
 }
 
 pub(crate) enum Role {
@@ -143,6 +147,9 @@ impl Dataflow {
         for afterimage_sql::Table { relation, body, .. } in &pipeline.tables {
             let remembered = checkpoint.operators.get(&relation.id).cloned().unwrap_or(serde_json::json!({}));
             let status = checkpoint.status.get(&relation.id).cloned().unwrap_or_default();
+            let is_unready = checkpoint.unready.contains(&relation.id);
+            let is_rebuilt =
+                rebuilt.contains(&relation.id) || (is_unready && !checkpoint.operators.contains_key(&relation.id));
             let mut members = None;
             let role = match body {
                 Body::Source(spec) => {
@@ -166,30 +173,40 @@ impl Dataflow {
                     if derive.multiplies {
                         members = Some(SortedSet::open(&disk, Space(Content::Members, relation.id.0))?);
                     }
-                    let work = if rebuilt.contains(&relation.id) {
-                        Work::rebuild()
-                    } else {
-                        serde_json::from_value(remembered)?
-                    };
+                    let work = if is_rebuilt { Work::rebuild() } else { serde_json::from_value(remembered)? };
                     Role::Derived { derive: Box::new(derive), work }
                 }
                 Body::Operator(plan) => {
                     let table_of = |name: &str| tables.iter().take_while(|table| table.relation.name != name).count();
                     let operator = Operator::new(plan, &table_of)
                         .map_err(|cause| JoinError::Plan { table: relation.name.clone(), cause })?;
-                    let memory = match rebuilt.contains(&relation.id) {
-                        true => operator.rebuild(status.rows > 0),
+                    let memory = match is_rebuilt {
+                        true => operator.rebuild(status.rows > 0 || status.skipped.is_some()),
                         false => serde_json::from_value(remembered)?,
                     };
                     Role::Operator { operator: Arc::new(operator), memory }
+                }
+                Body::Mirror(_) => {
+                    let (ignored, erased, memory) = Default::default();
+                    Role::Source { group: None, erased, ignored, memory }
                 }
                 Body::State => {
                     members = Some(SortedSet::open(&disk, Space(Content::Members, relation.id.0))?);
                     Role::State
                 }
             };
+            let (is_loading, shard) = (relation.is_mirror() && (is_rebuilt || is_unready), limits.shard);
             let (relation, rows) = (relation.clone(), Rows::open(&disk, relation.id)?);
-            tables.push(Table { relation, rows, members, status, pending: Pending::default(), role });
+            tables.push(Table {
+                relation,
+                rows,
+                members,
+                status,
+                pending: Pending::default(),
+                role,
+                shard,
+                is_loading,
+            });
         }
         let paces = vec![Pace::default(); tables.len()];
         Ok(Self { disk, tables, indexes, slice_rows: limits.slice_rows, ordinal: 0, paces })
@@ -201,7 +218,7 @@ impl Dataflow {
     }
 
     pub(crate) fn capture(&mut self, table: usize) -> Option<Capture<'_>> {
-        let Table { relation, rows, members, status, pending, role, .. } = &mut self.tables[table];
+        let Table { relation, rows, members, status, pending, role, shard, .. } = &mut self.tables[table];
         let Role::Source { ignored, erased, group, memory } = role else { return None };
         let groups = group.as_deref().zip(members.as_mut());
         let groups = groups.map(|(columns, members)| Groups { schema: &relation.schema, columns, members });
@@ -218,6 +235,8 @@ impl Dataflow {
             status,
             pending,
             ordinal: &mut self.ordinal,
+            shard: *shard,
+            partition: None,
         })
     }
 
@@ -245,6 +264,8 @@ impl Dataflow {
 
     /// Notes each table's counts and unfinished work, as they stand after [`Dataflow::settle`].
     pub fn note_in(&self, checkpoint: &mut Checkpoint) -> Result<()> {
+        let unready = self.tables.iter().filter(|table| table.is_loading || table.is_rebuilding());
+        checkpoint.unready = unready.map(|table| table.relation.id).collect();
         for table in &self.tables {
             checkpoint.status.insert(table.relation.id, table.status.clone());
             let remembered = match &table.role {
@@ -315,6 +336,16 @@ impl Dataflow {
         Ok(self.tables[table].rows.head(key)?.time != Head::UNKNOWN.time)
     }
 
+    pub fn is_loading(&mut self, table: usize) -> &mut bool {
+        &mut self.tables[table].is_loading
+    }
+
+    /// What a source table's entry in [`Checkpoint::operators`] is to be in each new shard, given those in the old.
+    pub fn merge_memories<'a>(old: impl Iterator<Item = &'a serde_json::Value>) -> Result<serde_json::Value> {
+        let old: Vec<Memory> = old.map(serde::Deserialize::deserialize).collect::<Result<_, _>>()?;
+        Ok(serde_json::to_value(old.into_iter().fold(Memory::default(), Memory::and))?)
+    }
+
     pub fn status(&mut self, table: usize) -> &mut Status {
         &mut self.tables[table].status
     }
@@ -353,6 +384,14 @@ impl Table {
             Role::Derived { work, .. } => work.backlog(),
             Role::Operator { memory, .. } => memory.backlog(),
             Role::State => 0,
+        }
+    }
+
+    pub fn is_rebuilding(&self) -> bool {
+        match &self.role {
+            Role::Derived { work, .. } => work.is_rebuilding(),
+            Role::Operator { memory, .. } => memory.rebuild.is_some(),
+            Role::Source { .. } | Role::State => false,
         }
     }
 

@@ -42,7 +42,17 @@ impl Delta {
             (Some(_), Some(after)) => (Op::Update, after.clone(), self.changed.clone()),
             (before, None) => (Op::Delete, before.clone().unwrap_or_default(), ColumnSet::default()),
         };
-        Version { key: self.key.clone(), time: 0, source_time: 0, ordinal: 0, op, position: None, row, changed }
+        Version {
+            key: self.key.clone(),
+            time: 0,
+            source_time: 0,
+            ordinal: 0,
+            op,
+            position: None,
+            partition: None,
+            row,
+            changed,
+        }
     }
 }
 

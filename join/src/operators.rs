@@ -38,13 +38,13 @@ impl Dataflow {
 
     /// Before it is read, [`Dataflow::backlog`] must be 0 and all must be committed. No source may be read meanwhile.
     pub fn next_replay(&self) -> Option<Replay> {
-        self.tables.iter().enumerate().find_map(|(table, own)| {
+        self.tables.iter().take_while(|own| !own.is_loading).enumerate().find_map(|(table, own)| {
             let (operator, Memory { rebuild: Some(Rebuild::Inputs { inputs, after }), .. }) = own.operator()? else {
                 return None;
             };
             let input = operator.tables[inputs.start];
             let (relation, after) = (&self.tables[input].relation, after.clone().map(|key| key.0));
-            let needs_every_version = inputs.start < operator.lookups && relation.is_source();
+            let needs_every_version = inputs.start < operator.lookups && relation.has_source_time();
             Some(Replay { table, input, relation: relation.id, after, needs_every_version })
         })
     }
@@ -123,14 +123,17 @@ impl Dataflow {
         own.operator().is_some_and(|(operator, memory)| operator.has_closed(row, own, memory) && !self.is_joined(table))
     }
 
-    /// Whether an operator before the table is still being rebuilt.
+    /// Whether an operator before the table is still being rebuilt, or a mirror loaded.
     pub(crate) fn awaits_operator(&self, table: usize) -> bool {
-        self.tables[..table].iter().filter_map(Table::operator).any(|(_, memory)| memory.rebuild.is_some())
+        self.tables[..table]
+            .iter()
+            .any(|earlier| earlier.is_loading || (earlier.operator().is_some() && earlier.is_rebuilding()))
     }
 
-    /// Whether an operator before the table has yet to read history.
+    /// Whether an operator or a mirror before the table has yet to read history.
     pub(crate) fn awaits_replay(&self, table: usize) -> bool {
-        self.tables[..table].iter().filter_map(Table::operator).any(|(_, memory)| memory.is_replaying())
+        let is_replaying = |earlier: &Table| earlier.operator().is_some_and(|(_, memory)| memory.is_replaying());
+        self.tables[..table].iter().any(|earlier| earlier.is_loading || is_replaying(earlier))
     }
 }
 

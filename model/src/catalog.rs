@@ -47,6 +47,8 @@ pub enum Definition {
         /// Changes when its rows would come to mean something else.
         fingerprint: String,
     },
+    /// What one shard needs of a relation's rows in all shards. Users do not see it.
+    Mirror { of: String },
 }
 
 impl Catalog {
@@ -70,18 +72,22 @@ impl Relation {
     }
 
     pub fn is_internal(&self) -> bool {
-        matches!(self.definition, Definition::Internal { .. })
+        matches!(self.definition, Definition::Internal { .. } | Definition::Mirror { .. })
+    }
+
+    pub fn is_mirror(&self) -> bool {
+        matches!(self.definition, Definition::Mirror { .. })
     }
 
     /// Whether its stored rows carry their source's time, and not that of their commit.
     pub fn has_source_time(&self) -> bool {
-        self.is_source() || self.schema.is_stream()
+        self.is_source() || self.is_mirror() || self.schema.is_stream()
     }
 
     pub fn actor(&self) -> Option<usize> {
         match self.definition {
             Definition::Source { actor, .. } => actor,
-            Definition::Derived { .. } | Definition::Internal { .. } => None,
+            _ => None,
         }
     }
 }

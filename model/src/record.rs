@@ -58,6 +58,9 @@ pub trait Target: Probe {
 
     fn reject(&mut self, reject: Reject);
 
+    /// The records that follow come through this partition of a topic.
+    fn enter_partition(&mut self, _partition: Option<i32>) {}
+
     /// Up to `limit` keys of the rows in a `COMPLETE_BY` group, in order, from after `after`. `group` is the group's
     /// columns as a key. A table that has no groups has no such keys.
     fn group_keys(&self, _group: &[u8], _after: Option<&[u8]>, _limit: usize) -> Result<Vec<Key>, BoxError> {

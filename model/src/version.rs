@@ -32,6 +32,8 @@ pub struct Version {
     pub ordinal: u32,
     pub op: Op,
     pub position: Option<Position>,
+    /// The partition of the topic that it came through, which decides its shard.
+    pub partition: Option<i32>,
     /// The whole row after the change; for a delete, the one before it.
     pub row: Row,
     /// The columns that it sets: all for an insert, none for a delete.

@@ -225,5 +225,5 @@ fn version(key: Key, not_before: Micros, before: Option<Row>, after: Option<Row>
         (before, None) => (Op::Delete, ColumnSet::default(), before?),
     };
     let time = time::now().max(not_before);
-    Some(Version { key, time, source_time: time, ordinal: 0, op, position: None, row, changed })
+    Some(Version { key, time, source_time: time, ordinal: 0, op, position: None, partition: None, row, changed })
 }

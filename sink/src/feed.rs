@@ -31,14 +31,7 @@ impl Feed<'_> {
             Form::Net if !is_fill => Pick::MadeBy(*commits.start()..=u64::MAX),
             Form::Net | Form::Present => Pick::Last,
         };
-        let ranges = match keys {
-            // A stream's records are numbered as they come, so those of some commits lie side by side.
-            [first, .., last] if self.shape.form == Form::Records => {
-                vec![KeyRange { start: first.clone(), ..KeyRange::with_prefix(last) }]
-            }
-            _ => ranges_of(keys),
-        };
-        for revisions in self.table.revisions(ranges, pick) {
+        for revisions in self.table.revisions(self.table.ranges_of(keys), pick) {
             let mut revisions = revisions?;
             match self.shape.form {
                 // A row that has changed again is sent with that later commit.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use afterimage_history::{KeyRange, Snapshot, Store};
-use afterimage_model::{Key, Op};
+use afterimage_model::{Key, Micros, Op};
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -90,7 +90,7 @@ pub fn verify(plan: &Plan, store: &Store, repair: bool, memory_bytes: u64) -> Re
 impl Verifier<'_> {
     fn compare(&self, is_in_share: &dyn Fn(&[u8]) -> bool) -> Result<(HashMap<Id, Finding>, Arc<Snapshot>)> {
         let before = newest(self.store)?;
-        self.await_sink(&before)?;
+        before.parts().iter().try_for_each(|part| self.await_sink(part))?;
         let mut findings = HashMap::new();
         if self.exists {
             self.target.list(&mut |id, digest| match digest {
@@ -99,9 +99,10 @@ impl Verifier<'_> {
             })?;
         }
         let after = newest(self.store)?;
-        let table = after.table(self.shape.relation.id)?.uncached();
-        for items in (Feed { shape: &self.shape, table: &table }).present(vec![KeyRange::default()]) {
-            for item in items? {
+        for (before, after) in before.parts().into_iter().zip(after.parts()) {
+            let table = after.table_as(&self.shape.relation).uncached();
+            for item in (Feed { shape: &self.shape, table: &table }).present(vec![KeyRange::default()]).flatten_ok() {
+                let item = item?;
                 let (id, digest) = self.target.identify(&item);
                 let (key, name) = (|| item.origin.key.clone(), || self.shape.id(&item));
                 let finding = match findings.get(&id) {
@@ -120,8 +121,8 @@ impl Verifier<'_> {
     }
 
     fn await_sink(&self, snapshot: &Snapshot) -> Result<()> {
-        let (table, started) = (snapshot.table(self.shape.relation.id)?, Instant::now());
-        while let Some(state) = self.store.sink(&self.plan.spec.name)?.filter(|_| started.elapsed() < CATCH_UP) {
+        let (table, started) = (snapshot.table_as(&self.shape.relation), Instant::now());
+        while let Some(state) = snapshot.store().sink(&self.plan.spec.name)?.filter(|_| started.elapsed() < CATCH_UP) {
             if state.cursor.owed.is_empty() && table.first_changed_after(state.cursor.through)?.is_none() {
                 break;
             }
@@ -146,26 +147,32 @@ impl Verifier<'_> {
         // A repair may have landed on top of a newer write by the sink, so what has changed since is sent again.
         let (mut snapshot, is_mended) = (compared, |item: &Item| mended.contains(&self.target.identify(item).0));
         for round in 0..MEND_ROUNDS {
-            if !self.send(&snapshot, &keys, &is_mended)? && round > 0 {
+            let (parts, as_of) = (snapshot.parts(), snapshot.committed_at());
+            let sent: Vec<_> = parts.iter().map(|part| self.send(part, as_of, &keys, &is_mended)).try_collect()?;
+            if !sent.contains(&true) && round > 0 {
                 break;
             }
-            let after = std::mem::replace(&mut snapshot, newest(self.store)?).number();
-            let table = snapshot.table(self.shape.relation.id)?;
-            let changed = table.keys_changed(after + 1..=u64::MAX, vec![KeyRange::default()]);
-            keys = changed.map_ok(|(key, _)| key).try_collect()?;
+            (snapshot, keys) = (newest(self.store)?, Vec::new());
+            for (before, now) in parts.iter().zip(snapshot.parts()) {
+                let table = now.table_as(&self.shape.relation);
+                for changed in table.keys_changed(before.number() + 1..=u64::MAX, vec![KeyRange::default()]) {
+                    keys.push(changed?.0);
+                }
+            }
+            keys.sort_unstable();
         }
         Ok(())
     }
 
     /// Sends the present state of those keys that are `wanted`. False if there are none.
-    fn send(&self, snapshot: &Snapshot, keys: &[Key], wanted: &dyn Fn(&Item) -> bool) -> Result<bool> {
-        let table = snapshot.table(self.shape.relation.id)?;
+    fn send(&self, shard: &Snapshot, as_of: Micros, keys: &[Key], wanted: &dyn Fn(&Item) -> bool) -> Result<bool> {
+        let table = shard.table_as(&self.shape.relation);
         let delivery = Delivery {
             spec: &self.plan.spec,
-            store: self.store,
+            store: shard.store(),
             feed: Feed { shape: &self.shape, table: &table },
             target: &*self.target,
-            as_of: snapshot.committed_at(),
+            as_of,
             doubt_through: 0,
             tally: &self.tally,
             stop: &AtomicBool::new(false),

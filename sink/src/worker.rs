@@ -31,8 +31,6 @@ const LEAST_CHUNK: usize = 128;
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// Bounds the memory for keys that were sent ahead of their span. One that is forgotten is only sent twice.
 const MOST_AHEAD: usize = 1 << 16;
-const LOCAL_POLL: Duration = Duration::from_millis(10);
-const REMOTE_POLL: Duration = Duration::from_millis(200);
 
 pub(crate) struct Worker {
     plan: Plan,
@@ -101,7 +99,7 @@ impl Worker {
     /// Follows the store until `stop` is set, or with `once` until the target has it all or stays out of reach.
     pub fn run(mut self, once: bool, stop: &Arc<AtomicBool>) -> Report {
         let (mut failures, mut failing_since) = (0, None);
-        let poll = if self.store.local_path().is_some() { LOCAL_POLL } else { REMOTE_POLL };
+        let poll = self.store.poll_interval();
         let ending = loop {
             let (started, sent) = (Instant::now(), self.state.sent);
             let turn = self.turn(stop).and_then(|is_behind| self.save_if_due().map(|()| is_behind));
@@ -144,6 +142,7 @@ impl Worker {
         let relation = self.plan.relation_in(&snapshot)?;
         if self.confirmed_at.elapsed() > SAVE_INTERVAL {
             self.log.confirm()?;
+            self.follow_refills()?;
             self.confirmed_at = Instant::now();
         }
         // A relation that has come since the sink was opened had no rows to skip.
@@ -174,7 +173,11 @@ impl Worker {
         let target = target::open(&self.plan.spec, &shape)?;
         let exists = target.exists()?;
         let names = relation.schema.columns.iter().map(|column| column.name.clone()).collect_vec();
+        self.follow_refills()?;
         let cursor = &mut self.state.cursor;
+        if !exists && !cursor.columns.is_empty() && !self.store.shard().is_alone() {
+            cursor.refill_mark = self.store.call_for_refill(&self.plan.spec.name)?;
+        }
         // A dropped column makes no version, yet whole documents must lose it.
         let has_lost_column = shape.form == Form::Present && cursor.columns.iter().any(|old| !names.contains(old));
         if (!exists || has_lost_column) && !self.plan.spec.starts_now {
@@ -184,6 +187,17 @@ impl Worker {
         self.save()?;
         target.prepare(exists)?;
         Ok(Arc::clone(self.link.insert(Arc::new(Link { shape, target }))))
+    }
+
+    fn follow_refills(&mut self) -> Result<()> {
+        if self.store.shard().is_alone() {
+            return Ok(());
+        }
+        let (mark, cursor) = (self.store.refill_mark(&self.plan.spec.name)?, &mut self.state.cursor);
+        if std::mem::replace(&mut cursor.refill_mark, mark) != cursor.refill_mark && !self.plan.spec.starts_now {
+            (cursor.through, cursor.owed) = (0, Vec::new());
+        }
+        Ok(())
     }
 
     fn delivery<'a>(&'a self, turn: &'a Turn) -> Delivery<'a> {

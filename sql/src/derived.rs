@@ -25,6 +25,7 @@ use crate::stages::Stager;
 use crate::{Body, JoinPlan, SqlError, Window, base_session};
 
 /// A derived table's query, in two forms that give the same rows.
+#[derive(Clone)]
 pub struct Derivation {
     /// As written, with types coerced. It scans its inputs by their declared names.
     pub logical: LogicalPlan,

@@ -48,6 +48,10 @@ pub enum Change {
 impl Pipeline {
     /// Gives each relation, column and field its id. Refuses an edit that would lose history.
     pub fn bind(&mut self, stored: &Catalog) -> Result<Binding, SqlError> {
+        // A shard that has missed edits may have a relation that was since dropped and made anew.
+        let mut stored = stored.clone();
+        stored.relations.retain(|old| self.agreed.as_ref().is_none_or(|agreed| agreed.get(old.id).is_some()));
+        let stored = &stored;
         let mut binder = Binder { last_id: stored.last_id, changes: Vec::new() };
         let mut rebuilt = Vec::new();
         let (mut altered, mut renewed) = (Vec::<String>::new(), Vec::<String>::new());
@@ -59,11 +63,16 @@ impl Pipeline {
             let (reads_altered, reads_renewed) = (reads(&altered), reads(&renewed));
             let relation = &mut table.relation;
             let old = match relation.is_internal() {
+                true if relation.is_mirror() => {
+                    stored.relations.iter().find(|old| old.name == relation.name && !reads_renewed)
+                }
                 true => same_internal(stored, relation).filter(|_| !std::mem::take(&mut drops_state)),
                 false => stored.find(&relation.name).filter(|old| old.is_source() || !relation.is_source()),
             };
             let placed = |error: SqlError| error.at(table.at).within(&self.text);
-            binder.relation(relation, old).map_err(placed)?;
+            if self.agreed.is_none() {
+                binder.relation(relation, old).map_err(placed)?;
+            }
             let is_altered = old.is_none_or(|old| old.schema != relation.schema);
             let is_rebuilt = match &table.body {
                 Body::Derived(_) => {
@@ -73,6 +82,7 @@ impl Pipeline {
                 Body::Operator(_) => {
                     old.is_none() || reads_renewed || state.is_some_and(|state| same_internal(stored, &state).is_none())
                 }
+                Body::Mirror(_) => old.is_none(),
                 Body::Source(_) | Body::State => false,
             };
             drops_state = is_rebuilt && table.body.operator().is_some();
@@ -98,7 +108,21 @@ impl Pipeline {
             relations.extend(old.is_source().then(|| old.clone()));
         }
         relations.extend(self.tables.iter().map(|table| table.relation.clone()));
-        Ok(Binding { catalog: Catalog { relations, last_id: binder.last_id }, changes: binder.changes, rebuilt })
+        Ok(match self.agreed.clone() {
+            Some(catalog) => Binding { catalog, changes: Vec::new(), rebuilt },
+            None => {
+                Binding { catalog: Catalog { relations, last_id: binder.last_id }, changes: binder.changes, rebuilt }
+            }
+        })
+    }
+
+    /// Keeps the ids that [`Pipeline::bind`] has given, whichever shard's catalog it is fitted onto next.
+    pub fn agree_on(&mut self, catalog: Catalog) {
+        self.agreed = Some(catalog);
+    }
+
+    pub fn agreed(&self) -> Option<&Catalog> {
+        self.agreed.as_ref()
     }
 }
 
@@ -156,7 +180,7 @@ impl Binder {
         if !same_key {
             return refuse(format!("the key of {table} has changed"));
         }
-        if !new.has_source_time() {
+        if !new.has_source_time() || new.is_mirror() {
             return Ok(());
         }
         for old in &old.schema.columns {

@@ -1,5 +1,6 @@
 //! A pipeline file, statement by statement.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use afterimage_model::stream::{ROWKEY, STAMP};
@@ -13,16 +14,26 @@ use crate::dialect::{error_here, parser, take_word, take_words, tokenize};
 use crate::ksql::Clauses;
 use crate::options::{Environment, Options, Setting};
 use crate::stages::{Staged, Stager};
-use crate::{Derivation, Input, Operator, Origin, Settings, SinkSpec, SourceSpec, SqlError, sink, source};
+use crate::{
+    Derivation, Home, Input, Mirror, Operator, Origin, Settings, SinkSpec, SourceSpec, SqlError, sink, source,
+};
 
 /// A pipeline file that is whole and can run.
+#[derive(Clone)]
 pub struct Pipeline {
     /// In the file's order, so a table follows those that it reads.
     pub tables: Vec<Table>,
     pub sinks: Vec<SinkSpec>,
     pub(crate) text: String,
+    /// As they stand at the file's end.
+    pub(crate) settings: Settings,
+    /// By name, once it is spread over shards.
+    pub(crate) homes: BTreeMap<String, Home>,
+    /// The catalog that all shards have, once it has been agreed on.
+    pub(crate) agreed: Option<Catalog>,
 }
 
+#[derive(Clone)]
 pub struct Table {
     /// Its ids are 0 until [`Pipeline::bind`].
     pub relation: Relation,
@@ -31,12 +42,14 @@ pub struct Table {
 }
 
 #[allow(clippy::large_enum_variant, reason = "a pipeline has few tables")]
+#[derive(Clone)]
 pub enum Body {
     Source(SourceSpec),
     Derived(Box<Derivation>),
     /// The next table holds its state.
     Operator(Box<Operator>),
     State,
+    Mirror(Box<Mirror>),
 }
 
 impl Body {
@@ -52,6 +65,7 @@ impl Body {
         match self {
             Body::Derived(derivation) => derivation.join.inputs.iter().collect(),
             Body::Operator(operator) => operator.reads().collect(),
+            Body::Mirror(mirror) => vec![&mirror.of],
             Body::Source(_) | Body::State => Vec::new(),
         }
     }
@@ -120,7 +134,14 @@ impl FileParser<'_> {
         if self.tables.is_empty() {
             return Err(SqlError::new("the pipeline declares no table; add CREATE TABLE name (...) WITH (...);"));
         }
-        Ok(Pipeline { tables: self.tables, sinks: self.sinks, text: self.text.to_owned() })
+        Ok(Pipeline {
+            tables: self.tables,
+            sinks: self.sinks,
+            text: self.text.to_owned(),
+            settings: self.settings,
+            homes: BTreeMap::new(),
+            agreed: None,
+        })
     }
 
     fn statement(&mut self) -> Result<(), SqlError> {

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use afterimage_engine::spread;
 use afterimage_ingest::Sample;
 use afterimage_model::{Definition, Relation, with_causes};
 use afterimage_sink::Plan;
@@ -12,18 +13,22 @@ use itertools::Itertools;
 
 use crate::globals::Globals;
 use crate::outcome::Outcome;
-use crate::pipeline_file;
+use crate::{pipeline_file, shards};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The pipeline's SQL file
     #[arg(env = "AFTERIMAGE_PIPELINE")]
     pipeline: PathBuf,
+    /// Show in which of N shards each table's rows would lie [default: as many as the store has]
+    #[arg(long, env = "AFTERIMAGE_SHARDS", value_name = "N")]
+    shards: Option<u32>,
 }
 
 pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
-    let mut pipeline = pipeline_file::load(&args.pipeline, globals)?;
     let store = globals.store()?;
+    let count = shards::count(args.shards, &store)?.unwrap_or(1);
+    let mut pipeline = spread(pipeline_file::load(&args.pipeline, globals)?, count)?;
     let stored = store.snapshot()?.map(|snapshot| snapshot.catalog().clone()).unwrap_or_default();
     let binding = pipeline.bind(&stored).with_context(|| args.pipeline.display().to_string())?;
     let out = &mut std::io::stdout().lock();
@@ -39,6 +44,7 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
         };
         let key = schema.message_key().into_iter().map(|at| &schema.columns[at].name).join(", ");
         let key = if schema.is_stream() { "a stream".to_owned() } else { format!("key {key}") };
+        let key = if count > 1 { format!("{key}, {}", pipeline.home(name)) } else { key };
         writeln!(out, "  {name} ({} columns, {key}) <- {from}", schema.shown().len())?;
     }
     for sink in &pipeline.sinks {

@@ -14,8 +14,8 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use tokio::runtime::Runtime;
 
-use super::run::capture;
 use super::sql::print;
+use crate::capture::capture;
 use crate::globals::Globals;
 use crate::outcome::{Outcome, WrongCall};
 use crate::serving::Serving;

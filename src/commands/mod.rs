@@ -4,6 +4,7 @@ pub mod check;
 pub mod demo;
 pub mod export;
 pub mod operations;
+pub mod reshard;
 pub mod resnapshot;
 pub mod retry;
 pub mod run;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use afterimage_history::{Request, Store};
+use afterimage_history::{Reply, Request, Store};
 use afterimage_model::Catalog;
 use afterimage_query::QueryError;
 
@@ -43,7 +43,14 @@ fn catalog(store: &Store) -> anyhow::Result<Arc<Catalog>> {
 
 fn ask(store: &Store, request: Request, globals: &Globals) -> anyhow::Result<Outcome> {
     let state = globals.state_folder(store).ok();
-    let reply = afterimage_engine::ask(store, request, state.as_deref(), globals.memory_bytes() / 2)?;
-    eprintln!("{}", reply.map_err(anyhow::Error::msg)?);
+    print_replies(afterimage_engine::ask(store, request, state.as_deref(), globals.memory_bytes() / 2)?)
+}
+
+/// There is one for each shard.
+pub fn print_replies(replies: Vec<Reply>) -> anyhow::Result<Outcome> {
+    for (shard, reply) in replies.iter().enumerate() {
+        let from = if replies.len() > 1 { format!("shard {shard}: ") } else { String::new() };
+        eprintln!("{from}{}", reply.as_ref().map_err(|reason| anyhow::anyhow!("{from}{reason}"))?);
+    }
     Ok(Outcome::Done)
 }

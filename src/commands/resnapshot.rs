@@ -8,9 +8,11 @@ use afterimage_model::RelationId;
 use afterimage_query::QueryError;
 use afterimage_sql::{Body, Pipeline};
 
-use crate::commands::run::capture;
+use crate::capture::capture;
+use crate::commands::run::Role;
 use crate::globals::Globals;
 use crate::outcome::{Outcome, WrongCall};
+use crate::shards::{self, Sharded};
 use crate::{pipeline_file, signals};
 
 #[derive(clap::Args)]
@@ -28,13 +30,20 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let relations = chosen(&args.tables, &pipeline, &snapshot)?;
     drop(snapshot);
 
-    let ticket = store.ask(Request::Resnapshot { relations })?;
+    // The first shard reads whatever has a database to be copied from.
+    let ticket = store.parts()?[0].ask(Request::Resnapshot { relations })?;
     if let Some(reply) = ticket.wait()? {
         eprintln!("{}", reply.map_err(anyhow::Error::msg)?);
         return Ok(Outcome::Done);
     }
     // With no writer running, this one takes the request as it starts.
-    let outcome = capture(pipeline, &store, globals, Mode::Once, &*signals::stop_flag()?, || Ok(()))?;
+    let stop = signals::stop_flag()?;
+    let outcome = match shards::count(None, &store)? {
+        Some(count) => {
+            Sharded::open(pipeline, &args.pipeline, (store, count), Some(Role::Pipeline), globals)?.run_once(&stop)?
+        }
+        None => capture(pipeline, &store, globals, Mode::Once, &stop, || Ok(()))?,
+    };
     ticket.wait()?.transpose().map_err(anyhow::Error::msg)?;
     // A gap is recorded among the rejects, and is what this was called for.
     Ok(if matches!(outcome, Outcome::SetAside) { Outcome::Done } else { outcome })

@@ -3,12 +3,16 @@
 use std::path::PathBuf;
 
 use afterimage_engine::{Budget, Engine, Mode, Options};
-use afterimage_history::Request;
+use afterimage_history::{Request, Ticket};
 use afterimage_query::QueryError;
+use itertools::Itertools;
 
+use super::operations::print_replies;
+use super::run::Role;
 use crate::globals::Globals;
 use crate::outcome::Outcome;
 use crate::pipeline_file;
+use crate::shards::{self, Sharded};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,17 +25,31 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let store = globals.store()?;
     store.snapshot()?.ok_or_else(|| QueryError::NoStore(store.location().to_owned()))?;
     let pipeline = args.pipeline.as_ref().map(|path| pipeline_file::load(path, globals)).transpose()?;
-    let ticket = store.ask(Request::Retry)?;
-    let mut reply = ticket.wait()?;
-    if let Some(pipeline) = pipeline.filter(|_| reply.is_none()) {
+    let tickets = store.ask_each(&Request::Retry)?;
+    let mut replies: Vec<_> = tickets.iter().map(Ticket::wait).try_collect()?;
+    if let Some((pipeline, path)) = pipeline.zip(args.pipeline.as_ref()).filter(|_| replies.iter().all(Option::is_none))
+    {
         // With no writer running, this one takes the request as it starts.
-        let (state, budget) = (globals.state_folder(&store)?, Budget::within(globals.memory_bytes()));
-        let mut engine = Engine::open(pipeline, &store, &Options { state, mode: Mode::Once, budget })?;
-        engine.finish_backlog()?;
-        engine.close()?;
-        reply = ticket.wait()?;
+        match shards::count(None, &store)? {
+            Some(count) => {
+                let sharded = Sharded::open(pipeline, path, (store, count), Some(Role::Pipeline), globals)?;
+                sharded
+                    .shards()
+                    .try_for_each(|shard| sharded.open_engine(&shard, Mode::Once, 1)?.map_or(Ok(()), finish))?;
+            }
+            None => {
+                let (state, budget) = (globals.state_folder(&store)?, Budget::within(globals.memory_bytes()));
+                finish(Engine::open(pipeline, &store, &Options { state, mode: Mode::Once, budget })?)?;
+            }
+        }
+        replies = tickets.iter().map(Ticket::wait).try_collect()?;
     }
-    let reply = reply.unwrap_or_else(|| Ok("no pipeline is running; the next run will retry".to_owned()));
-    eprintln!("{}", reply.map_err(anyhow::Error::msg)?);
-    Ok(Outcome::Done)
+    let unanswered = || Ok("no pipeline is running; the next run will retry".to_owned());
+    print_replies(replies.into_iter().map(|reply| reply.unwrap_or_else(unanswered)).collect())
+}
+
+fn finish(mut engine: Engine) -> anyhow::Result<()> {
+    engine.finish_backlog()?;
+    engine.close()?;
+    Ok(())
 }

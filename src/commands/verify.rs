@@ -27,10 +27,11 @@ pub struct Args {
 pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let (store, name) = (globals.store()?, &args.sink);
     let unknown = |place: &str, known: String| WrongCall::new(format!("{place} has no sink {name}; it has [{known}]"));
-    let path = match (&args.pipeline, store.sink(name)?) {
+    let first = store.parts()?.remove(0);
+    let path = match (&args.pipeline, first.sink(name)?) {
         (Some(path), _) => path.clone(),
         (None, Some(state)) => state.pipeline.into(),
-        (None, None) => Err(unknown(store.location(), store.sinks()?.iter().map(|state| &state.name).join(", ")))?,
+        (None, None) => Err(unknown(store.location(), first.sinks()?.iter().map(|state| &state.name).join(", ")))?,
     };
     let plans = Plan::all(&pipeline_file::load(&path, globals)?);
     let mut names = plans.iter().map(|plan| plan.spec.name.as_str());

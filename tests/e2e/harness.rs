@@ -124,8 +124,12 @@ impl Service {
 
     /// Sends SIGTERM, and gives the exit status.
     pub fn stop(&mut self) -> i32 {
-        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
         self.await_exit()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     #[track_caller]

@@ -22,6 +22,7 @@ mod registry;
 mod s3;
 mod servers;
 mod serving;
+mod shards;
 mod sinks;
 mod streams;
 mod topic;

@@ -1,6 +1,7 @@
 //! Where a store's files live.
 
 mod folder;
+mod prefixed;
 mod s3;
 
 use std::fs::{File, TryLockError};
@@ -13,6 +14,7 @@ use bytes::Bytes;
 use object_store::aws::AmazonS3Builder;
 
 pub use self::folder::Folder;
+pub(crate) use self::prefixed::Prefixed;
 pub use self::s3::S3;
 use crate::{HistoryError, Result};
 
@@ -60,11 +62,16 @@ pub trait Backend: Send + Sync {
 /// It only saves them from waiting; no promise of the store rests on it.
 pub struct Hold {
     _lock: Option<File>,
+    _others: Vec<Arc<Hold>>,
 }
 
 impl Hold {
     pub(crate) fn take(backend: &dyn Backend, folder: &str) -> Self {
-        Self { _lock: open(backend, folder).filter(|folder| folder.lock_shared().is_ok()) }
+        Self { _lock: open(backend, folder).filter(|folder| folder.lock_shared().is_ok()), _others: Vec::new() }
+    }
+
+    pub(crate) fn of_all(holds: impl Iterator<Item = Arc<Hold>>) -> Self {
+        Self { _lock: None, _others: holds.collect() }
     }
 
     /// `None` where the backend has no locks.

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use afterimage_model::{Cell, Column, Micros, Op, Relation, Type, Version, columnar, text};
+use afterimage_model::{Cell, Column, Micros, Op, Relation, Shard, Type, Version, columnar, text};
 use parquet::basic::Compression;
 use parquet::schema::types::SchemaDescriptor;
 use rayon::prelude::*;
@@ -23,6 +23,13 @@ pub struct Occasion {
     pub commit: u64,
     pub committed_at: Micros,
     pub first_seq: i64,
+    pub shard: Shard,
+}
+
+impl Occasion {
+    pub fn seq(&self, ordinal: u32) -> i64 {
+        self.shard.number(self.first_seq + i64::from(ordinal))
+    }
 }
 
 pub fn write_fresh(
@@ -41,7 +48,7 @@ pub fn write_fresh(
         let groups = versions.par_chunks(block_rows * GROUP_BLOCKS).map(|versions| encoder.encode(versions));
         write_file(store, drafts.next_path(relation.id), &columns, block_rows, groups.collect::<Result<_>>()?)
     })?;
-    Ok(Run { last_commit: occasion.commit, dense: false, files })
+    Ok(Run { last_commit: occasion.commit, dense: false, shard: 0, files })
 }
 
 /// Sorts on a number made of the first bytes in which keys differ, which spares most visits to the versions.
@@ -190,12 +197,12 @@ impl Encoder<'_> {
     }
 
     fn fill_meta(&self, meta: &mut [&mut PageBuffer], row: usize, version: &Version, scratch: &mut Vec<u8>) {
-        let Occasion { commit, committed_at, first_seq } = self.occasion;
+        let Occasion { commit, committed_at, .. } = self.occasion;
         let time = self.time(version);
         let mut number = |column: Meta, value: i64| meta[column as usize].set_number(row, value.to_le_bytes());
         number(Meta::At, time);
         number(Meta::Commit, commit.cast_signed());
-        number(Meta::Seq, first_seq + i64::from(version.ordinal));
+        number(Meta::Seq, self.occasion.seq(version.ordinal));
         if committed_at != time {
             number(Meta::CommittedAt, committed_at);
         }
@@ -204,6 +211,9 @@ impl Encoder<'_> {
         }
         meta[Meta::Op as usize].set_number(row, op_code(version.op).to_le_bytes());
         meta[Meta::Key as usize].set(row, &version.key);
+        if let Some(partition) = version.partition {
+            meta[Meta::Partition as usize].set_number(row, partition.to_le_bytes());
+        }
         if let Some(position) = &version.position {
             scratch.clear();
             position.write(scratch);

@@ -31,10 +31,11 @@ pub enum Meta {
     Position,
     /// The ids of the columns that an update set to NULL, with commas between.
     Cleared,
+    Partition,
 }
 
 impl Meta {
-    pub(crate) const ALL: [Meta; 10] = [
+    pub(crate) const ALL: [Meta; 11] = [
         Meta::Key,
         Meta::At,
         Meta::SourceAt,
@@ -45,10 +46,11 @@ impl Meta {
         Meta::Actor,
         Meta::Position,
         Meta::Cleared,
+        Meta::Partition,
     ];
 
     pub(crate) fn column(self) -> &'static Column {
-        static COLUMNS: LazyLock<[Column; 10]> = LazyLock::new(|| {
+        static COLUMNS: LazyLock<[Column; 11]> = LazyLock::new(|| {
             Meta::ALL.map(|meta| {
                 let (name, ty) = match meta {
                     Meta::Key => ("_key", Type::Bytes),
@@ -61,6 +63,7 @@ impl Meta {
                     Meta::Actor => ("_actor", Type::String),
                     Meta::Position => ("_position", Type::Bytes),
                     Meta::Cleared => ("_cleared", Type::String),
+                    Meta::Partition => ("_partition", Type::Int),
                 };
                 Column { id: u32::MAX - meta as u32, ..Column::new(name, ty) }
             })

@@ -1,6 +1,7 @@
 //! Reading a relation: its keys are cut into portions, and each portion's blocks are merged into a [`Slice`].
 
 mod cells;
+mod follow;
 mod latest;
 mod ranges;
 mod revisions;
@@ -8,6 +9,7 @@ mod slice;
 mod table;
 
 pub use cells::Cells;
+pub use follow::Bookmark;
 pub use ranges::KeyRange;
 pub use revisions::{Pick, Revision};
 pub use slice::Slice;

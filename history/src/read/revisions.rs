@@ -127,7 +127,7 @@ impl Table {
         Ok(revisions.collect())
     }
 
-    fn whole_rows(&self, slice: &Slice, columns: &[usize], versions: &[u32]) -> Result<Vec<Row>> {
+    pub(crate) fn whole_rows(&self, slice: &Slice, columns: &[usize], versions: &[u32]) -> Result<Vec<Row>> {
         let arrays: Vec<_> = columns.iter().map(|&column| slice.cells(column)?.at(versions)).try_collect()?;
         let types = columns.iter().map(|&column| &self.schema().columns[column].ty);
         Ok(columnar::to_rows(arrays.iter().zip(types), versions.len())?)

@@ -5,22 +5,26 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use afterimage_model::{Column, Micros, Op};
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int32Array, new_empty_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::interleave;
 use arrow::datatypes::{Int32Type, TimestampMicrosecondType};
 use itertools::Itertools;
+use rayon::prelude::*;
 
 use super::ranges::touching;
 use super::{Cells, KeyRange, Table};
-use crate::Result;
 use crate::cache::{self, Recipe};
-use crate::file::{DataFile, Meta, op_of};
+use crate::file::{DataFile, Meta, op_code, op_of};
+use crate::{HistoryError, Result};
 
 /// Up to this many versions are a lookup.
 const LOOKUP_ROWS: usize = 64;
 /// Lookups in a smaller table, such as the right side of a join, soon have all its blocks in the cache.
 const SMALL_TABLE_BYTES: u64 = 4 << 20;
+
+const STRAYED: &str = "a key has changes in two shards, so its topic does not keep each key in one partition; \
+                       `afterimage reshard` joins them again, and with --shards 1 for good";
 
 /// A block among those of the slice, and a row in it.
 type Place = (u32, u32);
@@ -36,6 +40,8 @@ struct Blocks {
     table: Table,
     /// Oldest run first.
     files: Vec<(Arc<DataFile>, Vec<usize>)>,
+    /// That of each block, where they are not all of one.
+    shards: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -54,8 +60,8 @@ struct Order {
 impl Table {
     /// Reads one of [`Table::portions`].
     pub fn read(&self, ranges: &[KeyRange]) -> Result<Slice> {
-        let mut files = Vec::new();
-        for entry in self.files() {
+        let (mut files, mut shards) = (Vec::new(), Vec::new());
+        for (entry, run) in self.runs.iter().flat_map(|run| self.files_of(run).map(move |entry| (entry, run))) {
             let ranges = touching(ranges, &entry.first_key, &entry.last_key);
             let (Some(first), Some(last)) = (ranges.first(), ranges.last()) else { continue };
             let file = DataFile::open(&self.store, entry)?;
@@ -65,11 +71,15 @@ impl Table {
                 |&at: &usize| !touching(ranges, &file.blocks[at].first_key, &file.blocks[at].last_key).is_empty();
             let blocks: Vec<_> = (start..end).filter(wanted).collect();
             if !blocks.is_empty() {
+                shards.extend(blocks.iter().map(|_| run.shard));
                 files.push((file, blocks));
             }
         }
         let recipe = Recipe::of((ranges, files.iter().map(|(file, _)| file.recipe).collect::<Vec<_>>()));
-        let blocks = Blocks { table: self.clone(), files };
+        if self.has_strays || shards.iter().all_equal() {
+            shards.clear();
+        }
+        let blocks = Blocks { table: self.clone(), files, shards };
         let order = cache::through(self.cache(), recipe, || {
             let order = blocks.merge(ranges)?;
             let bytes = order.places.len() * 24 + order.cleared.len() * 8;
@@ -130,8 +140,29 @@ impl Slice {
         self.blocks.values(column, &places)
     }
 
+    /// Some versions as arrays for a file, unless `stops` says so first. A marked one becomes an insert of a whole row.
+    pub(crate) fn to_stored(
+        &self,
+        columns: &[Column],
+        kept: &[(u32, bool)],
+        on_every_core: bool,
+        stops: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Option<Vec<ArrayRef>>> {
+        let versions: Vec<_> = kept.iter().map(|(version, _)| *version).collect();
+        let op =
+            |&(version, whole): &(u32, bool)| op_code(if whole { Op::Insert } else { self.ops()[version as usize] });
+        let column = |index: usize| match Meta::ALL.get(index) {
+            _ if stops() => Ok(None),
+            Some(Meta::Op) => Ok(Some(Arc::new(kept.iter().map(op).collect::<Int32Array>()) as ArrayRef)),
+            Some(&meta) => self.meta(meta, &versions).map(Some),
+            None => self.stored_or_filled(&columns[index], kept).map(Some),
+        };
+        let all = 0..columns.len();
+        if on_every_core { all.into_par_iter().map(column).collect() } else { all.map(column).collect() }
+    }
+
     /// Like [`Slice::stored`], but a version that is marked `filled` has the value then in force.
-    pub(crate) fn stored_or_filled(&self, column: &Column, versions: &[(u32, bool)]) -> Result<ArrayRef> {
+    fn stored_or_filled(&self, column: &Column, versions: &[(u32, bool)]) -> Result<ArrayRef> {
         let (arrays, places) = self.blocks.decode(column, &self.order.places)?;
         let set = versions.iter().any(|(_, filled)| *filled).then(|| self.set(column, &arrays, &places));
         let places = versions.iter().map(|&(version, filled)| {
@@ -239,6 +270,11 @@ impl Blocks {
 
         let mut order = Order::default();
         for same_key in stretches.chunk_by(|a, b| a.0 == b.0) {
+            if !self.shards.is_empty() && !same_key.iter().map(|(_, block, _)| self.shards[*block as usize]).all_equal()
+            {
+                let location = self.table.store.location().to_owned();
+                return Err(HistoryError::Unusable { location, reason: STRAYED.to_owned() });
+            }
             order.starts.push(order.places.len() as u32);
             for (_, block, rows) in same_key {
                 order.places.extend(rows.clone().map(|row| (*block, row)));

@@ -27,6 +27,8 @@ pub struct Table {
     published_horizon: Option<Micros>,
     until: Micros,
     cached: bool,
+    /// A key may have versions in several shards.
+    pub(crate) has_strays: bool,
     _hold: Option<Arc<Hold>>,
 }
 
@@ -41,6 +43,7 @@ impl Table {
             published_horizon: horizon.max(stored.published_horizon),
             until: Micros::MAX,
             cached: true,
+            has_strays: false,
             _hold: hold,
         }
     }
@@ -85,6 +88,11 @@ impl Table {
         Self { cached: false, ..self }
     }
 
+    /// Reads a key that has strayed into several shards, with one past after the other, where others would fail.
+    pub fn with_strays(self) -> Self {
+        Self { has_strays: true, ..self }
+    }
+
     /// Cuts ranges, which are in order and apart, into portions that each fit in memory.
     pub fn portions(&self, ranges: Vec<KeyRange>) -> Portions {
         let rows = self.version_count().max(1);
@@ -107,7 +115,7 @@ impl Table {
         self.runs.iter().flat_map(|run| self.files_of(run))
     }
 
-    fn files_of<'a>(&self, run: &'a Run) -> impl Iterator<Item = &'a FileEntry> {
+    pub(crate) fn files_of<'a>(&self, run: &'a Run) -> impl Iterator<Item = &'a FileEntry> {
         let until = self.until;
         run.files.iter().filter(move |file| file.earliest <= until)
     }

@@ -20,6 +20,8 @@ pub struct Cursor {
     /// The names of the columns that the target has been sent.
     pub columns: Vec<String>,
     pub through: u64,
+    /// See [`crate::Store::refill_mark`].
+    pub refill_mark: String,
     /// The target has been told of the erasures up to this commit.
     pub erased_in: u64,
     /// Oldest first.

@@ -10,7 +10,7 @@ mod status;
 
 use std::collections::BTreeMap;
 
-use afterimage_model::Micros;
+use afterimage_model::{Micros, Shard};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,7 @@ pub use self::status::SinkStatus;
 use crate::{HistoryError, Result, Store};
 
 const SINKS: &str = "sinks";
+const REFILLS: &str = "refills";
 const ATTEMPTS: usize = 10;
 
 /// Part of the stored format.
@@ -71,6 +72,18 @@ impl Store {
 
     pub fn sink(&self, name: &str) -> Result<Option<SinkState>> {
         Ok(self.newest_of_sink(&id_of(name))?.map(|(_, state)| state))
+    }
+
+    /// Changes when a shard finds that the sink's target has been lost. That shard makes it again, so the others
+    /// would not notice.
+    pub fn refill_mark(&self, sink: &str) -> Result<String> {
+        let mark = self.part(Shard::default()).read(&format!("{REFILLS}/{}", id_of(sink)))?;
+        Ok(String::from_utf8_lossy(&mark.unwrap_or_default()).into_owned())
+    }
+
+    pub fn call_for_refill(&self, sink: &str) -> Result<String> {
+        let mark = uuid::Uuid::new_v4().to_string();
+        self.part(Shard::default()).replace(&format!("{REFILLS}/{}", id_of(sink)), mark.clone()).map(|()| mark)
     }
 
     /// The numbers in each sink's chain, in order.

@@ -8,6 +8,9 @@ use crate::{Result, Store};
 
 const REFUSED: &str = "refused";
 
+/// A shard, and a file in it.
+type Place = (Store, String);
+
 /// Part of the stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusal {
@@ -34,7 +37,7 @@ impl Store {
     }
 
     pub fn has_refusals(&self) -> Result<bool> {
-        Ok(!self.list(REFUSED)?.is_empty())
+        Ok(self.refusal_files()?.next().is_some())
     }
 
     /// Those of all sinks, a file at a time and about oldest first. A version that was sent again is listed once.
@@ -50,23 +53,25 @@ impl Store {
     /// Removes from the files those that hold erased values.
     pub fn drop_refusals(&self, is_erased: impl Fn(&Refusal) -> bool) -> Result<()> {
         for file in self.refusal_files()? {
-            let (path, mut refusals) = file?;
+            let ((store, path), mut refusals) = file?;
             if refusals.extract_if(.., |refusal| is_erased(refusal)).count() > 0 {
-                self.add_refusals(&refusals)?;
-                self.remove(&path)?;
+                store.add_refusals(&refusals)?;
+                store.remove(&path)?;
             }
         }
         Ok(())
     }
 
-    fn refusal_files(&self) -> Result<impl Iterator<Item = Result<(String, Vec<Refusal>)>>> {
-        let mut names = self.list(REFUSED)?;
-        names.retain(|name| name.ends_with(".json"));
-        names.sort_unstable();
-        Ok(names.into_iter().map(|name| {
-            let path = format!("{REFUSED}/{name}");
-            let refusals = self.read_json(&path)?.unwrap_or_default();
-            Ok((path, refusals))
+    fn refusal_files(&self) -> Result<impl Iterator<Item = Result<(Place, Vec<Refusal>)>> + use<>> {
+        let mut places = Vec::new();
+        for store in self.parts()? {
+            let names = store.list(REFUSED)?.into_iter().filter(|name| name.ends_with(".json"));
+            places.extend(names.map(|name| (store.clone(), format!("{REFUSED}/{name}"))));
+        }
+        places.sort_unstable_by(|a, b| a.1.cmp(&b.1));
+        Ok(places.into_iter().map(|(store, path)| {
+            let refusals = store.read_json(&path)?.unwrap_or_default();
+            Ok(((store, path), refusals))
         }))
     }
 }

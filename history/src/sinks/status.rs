@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use afterimage_model::{Micros, time};
+use itertools::Itertools;
 
 use crate::{KeyRange, Result, SinkState, Snapshot};
 
@@ -16,6 +17,21 @@ pub struct SinkStatus {
 }
 
 impl SinkStatus {
+    /// That of one sink in two shards.
+    fn and(mut self, other: Self) -> Self {
+        self.complete_through = match (self.behind_since, other.behind_since) {
+            (None, None) => self.complete_through.max(other.complete_through),
+            (Some(_), Some(_)) => self.complete_through.min(other.complete_through),
+            (Some(_), None) => self.complete_through,
+            (None, Some(_)) => other.complete_through,
+        };
+        self.behind_since = self.behind_since.into_iter().chain(other.behind_since).min();
+        self.state.sent += other.state.sent;
+        self.state.rejected += other.state.rejected;
+        self.state.error = self.state.error.or(other.state.error);
+        self
+    }
+
     pub fn lag(&self) -> Duration {
         let micros = self.behind_since.map_or(0, |since| time::now().saturating_sub(since).max(0));
         Duration::from_micros(micros.unsigned_abs())
@@ -25,6 +41,12 @@ impl SinkStatus {
 impl Snapshot {
     /// The sinks that the pipeline declares, by name.
     pub fn sinks(&self) -> Result<Vec<SinkStatus>> {
+        if !self.parts.is_empty() {
+            let mut all: Vec<SinkStatus> = self.parts.iter().map(|part| part.sinks()).flatten_ok().try_collect()?;
+            all.sort_by(|a, b| a.state.name.cmp(&b.state.name));
+            let same_sinks = all.chunk_by(|a, b| a.state.name == b.state.name);
+            return Ok(same_sinks.filter_map(|same| same.iter().cloned().reduce(SinkStatus::and)).collect());
+        }
         let declared = self.store.sinks()?.into_iter().filter(|state| !state.retired);
         let status = |state: SinkState| {
             let behind_since = self.behind_since(&state)?;

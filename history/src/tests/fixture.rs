@@ -122,7 +122,7 @@ impl Feed {
         let position = self.rng.bool().then_some(Position::Oplog { millis: time, ordinal });
         let after = (op != Op::Delete).then(|| row.clone());
         self.held.insert(key.clone(), Latest { key: key.clone(), time, source_time, position, row: after });
-        let version = Version { key, time, source_time, ordinal, op, position, row, changed };
+        let version = Version { key, time, source_time, ordinal, op, position, partition: None, row, changed };
         self.log.push(version.clone());
         version
     }

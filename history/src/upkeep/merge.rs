@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use afterimage_model::{Key, Micros, Op, RelationId, time};
-use arrow::array::{ArrayRef, AsArray, Int32Array};
-use rayon::prelude::*;
+use arrow::array::AsArray;
 
-use crate::file::{DenseWriter, Effort, op_code, stored_columns};
+use crate::file::{DenseWriter, Effort, stored_columns};
 use crate::manifest::Run;
 use crate::writer::Head;
 use crate::{KeyRange, Meta, REJECTS, Result, Slice, Snapshot, Table};
@@ -63,22 +62,13 @@ impl Merge {
             let mut kept = self.kept(&slice, &mut published_horizon)?;
             // A stream has no present rows to spare.
             kept.retain(|&(at, _)| !table.schema().is_stream() || Some(slice.times()[at as usize]) > self.fold_until);
-            let versions: Vec<_> = kept.iter().map(|(version, _)| *version).collect();
-            let column = |index: usize| match Meta::ALL.get(index) {
-                _ if stop.load(Ordering::Relaxed) => Ok(None),
-                Some(Meta::Op) => Ok(Some(ops(&slice, &kept))),
-                Some(&meta) => slice.meta(meta, &versions).map(Some),
-                None => slice.stored_or_filled(&columns[index], &kept).map(Some),
-            };
-            let arrays: Result<Option<_>> = match self.effort {
-                Effort::Full | Effort::Utmost => (0..columns.len()).into_par_iter().map(column).collect(),
-                _ => (0..columns.len()).map(column).collect(),
-            };
-            let Some(arrays) = arrays? else { return Ok(()) };
+            let on_every_core = matches!(self.effort, Effort::Full | Effort::Utmost);
+            let arrays = slice.to_stored(&columns, &kept, on_every_core, &|| stop.load(Ordering::Relaxed))?;
+            let Some(arrays) = arrays else { return Ok(()) };
             writer.write(arrays)?;
         }
         let last_commit = runs.iter().map(|run| run.last_commit).max().unwrap_or_default();
-        let merged = Run { last_commit, dense: self.effort != Effort::Quick, files: writer.finish()? };
+        let merged = Run { last_commit, dense: self.effort != Effort::Quick, shard: 0, files: writer.finish()? };
         let files = |run: &Run| run.files.iter().map(|file| file.path.clone()).collect();
         head.replaced.lock().extend(runs.iter().map(|run| (Arc::downgrade(run), files(run))));
         head.advance(|manifest| {
@@ -123,9 +113,4 @@ impl Merge {
         }
         Ok(kept)
     }
-}
-
-fn ops(slice: &Slice, kept: &[(u32, bool)]) -> ArrayRef {
-    let ops = kept.iter().map(|&(version, base)| if base { Op::Insert } else { slice.ops()[version as usize] });
-    Arc::new(ops.map(op_code).collect::<Int32Array>())
 }

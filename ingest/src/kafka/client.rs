@@ -1,7 +1,9 @@
 //! librdkafka, set up so that it neither skips nor commits anything by itself.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use afterimage_model::Shard;
 use afterimage_sql::Settings;
 use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
@@ -17,6 +19,8 @@ pub(super) type Client = BaseConsumer<Context>;
 pub struct Context {
     /// The end of each partition, as last heard.
     pub ends: Mutex<BTreeMap<i32, i64>>,
+    /// How many partitions the topic has, as last heard; 0 before that.
+    pub partition_count: AtomicUsize,
     /// The id of the topic that the offsets belong to, from when it is known.
     pub topic_id: std::sync::OnceLock<uuid::Uuid>,
     /// The last thing that went wrong with a connection, and whether retrying cannot mend it.
@@ -29,12 +33,23 @@ pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     defaults: &[(&str, &str)],
     context: C,
 ) -> Result<T, IngestError> {
+    create_with(settings, defaults, &[], context)
+}
+
+/// No setting overrides those that are `fixed`.
+pub(super) fn create_with<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    settings: &Settings,
+    defaults: &[(&str, &str)],
+    fixed: &[(&str, &str)],
+    context: C,
+) -> Result<T, IngestError> {
     let mut config = ClientConfig::new();
     config
         .set("client.id", "afterimage")
         .set("reconnect.backoff.max.ms", "2000")
         .set_log_level(RDKafkaLogLevel::Warning);
-    for (name, value) in defaults.iter().copied().chain(settings.kafka().map(|(name, value)| (name, value.expose()))) {
+    let given = settings.kafka().map(|(name, value)| (name, value.expose()));
+    for (name, value) in defaults.iter().copied().chain(given).chain(fixed.iter().copied()) {
         config.set(name, value);
     }
     config.create_with_context(context).map_err(|error| {
@@ -48,7 +63,7 @@ pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     })
 }
 
-pub(super) fn connect(settings: &Settings, table: &str) -> Result<Client, IngestError> {
+pub(super) fn connect(settings: &Settings, table: &str, shard: Shard) -> Result<Client, IngestError> {
     let group = format!("afterimage.{table}");
     let defaults = [
         ("group.id", group.as_str()),
@@ -59,6 +74,8 @@ pub(super) fn connect(settings: &Settings, table: &str) -> Result<Client, Ingest
         ("enable.partition.eof", "true"),
         ("check.crcs", "true"),
         ("statistics.interval.ms", "1000"),
+        // A shard must stop before producers send keys to new partitions.
+        ("topic.metadata.refresh.interval.ms", if shard.is_alone() { "300000" } else { "1000" }),
         ("fetch.wait.max.ms", "100"),
         ("fetch.queue.backoff.ms", "1"),
         ("max.partition.fetch.bytes", "4194304"),
@@ -74,7 +91,9 @@ impl ClientContext for Context {
 
     fn stats(&self, statistics: Statistics) {
         let partitions = statistics.topics.values().flat_map(|topic| topic.partitions.values());
-        let known = partitions.filter(|partition| partition.partition >= 0 && partition.ls_offset >= 0);
+        let partitions = partitions.filter(|partition| partition.partition >= 0);
+        self.partition_count.store(partitions.clone().count(), Ordering::Relaxed);
+        let known = partitions.filter(|partition| partition.ls_offset >= 0);
         self.ends.lock().extend(known.map(|partition| (partition.partition, partition.ls_offset)));
     }
 

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use afterimage_model::Shard;
 use afterimage_model::time::MILLISECOND;
 use afterimage_sql::Start;
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
@@ -14,6 +16,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::Offsets;
 use super::client::Client;
+use super::sharing::{Counts, require_same};
 use super::topic_id::topic_id;
 use crate::feed::{BATCH_BYTES, Batch, Frame};
 use crate::{IngestError, Mode};
@@ -27,21 +30,36 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) enum Fetched {
+    /// The topic has this many partitions.
+    Partitions(usize),
     /// Messages, and the offsets after them.
     Batch(Batch, Offsets),
     End,
     Failed(IngestError),
 }
 
+/// What to read of a topic.
+pub(super) struct Order {
+    pub topic: String,
+    /// For the partitions that the topic has when the source is new. Later ones are read from their start.
+    pub start: Start,
+    pub next: Offsets,
+    pub shard: Shard,
+    pub counts: Counts,
+    pub mode: Mode,
+}
+
 pub(super) struct Fetcher {
     client: Arc<Client>,
     topic: String,
-    /// For the partitions that the topic has when the source is new. Later ones are read from their start.
     start: Start,
     next: Offsets,
+    shard: Shard,
+    counts: Counts,
     /// The offsets that went with the last batch.
     sent: Offsets,
-    assigned: Vec<i32>,
+    /// The shard's own among this many partitions are being read.
+    partition_count: usize,
     /// In [`Mode::Once`], the end of each partition that has not been reached.
     goals: BTreeMap<i32, i64>,
     mode: Mode,
@@ -52,19 +70,26 @@ pub(super) struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(
-        client: Arc<Client>,
-        topic: &str,
-        start: Start,
-        next: Offsets,
-        mode: Mode,
-        output: Sender<Fetched>,
-        stopped: Receiver<()>,
-    ) -> Self {
+    pub fn new(client: Arc<Client>, order: Order, output: Sender<Fetched>, stopped: Receiver<()>) -> Self {
+        let Order { topic, start, next, shard, counts, mode } = order;
         let start = if next.is_empty() { start } else { Start::Earliest };
-        let (assigned, goals, batch) = Default::default();
-        let (topic, sent) = (topic.to_owned(), next.clone());
-        Self { client, topic, start, next, sent, assigned, goals, mode, batch, output, stopped, warned_at: None }
+        let (sent, (partition_count, goals, batch, warned_at)) = (next.clone(), Default::default());
+        Self {
+            client,
+            topic,
+            start,
+            next,
+            shard,
+            counts,
+            sent,
+            partition_count,
+            goals,
+            mode,
+            batch,
+            output,
+            stopped,
+            warned_at,
+        }
     }
 
     pub fn run(mut self) {
@@ -77,12 +102,13 @@ impl Fetcher {
         let (client, started) = (Arc::clone(&self.client), Instant::now());
         let mut discover_at = started;
         while self.stopped.try_recv() == Err(TryRecvError::Empty) {
-            if discover_at <= Instant::now() && (self.mode == Mode::Tail || self.assigned.is_empty()) {
+            let has_grown = client.context().partition_count.swap(0, Ordering::Relaxed) > self.partition_count;
+            if (has_grown || discover_at <= Instant::now()) && (self.mode == Mode::Tail || self.partition_count == 0) {
                 let found = self.discover()?;
                 discover_at = Instant::now() + if found { DISCOVERY_INTERVAL } else { RETRY_INTERVAL };
             }
             if self.mode == Mode::Once && self.goals.is_empty() {
-                if !self.assigned.is_empty() {
+                if self.partition_count > 0 {
                     break;
                 } else if started.elapsed() > FIRST_CONTACT_TIMEOUT {
                     return Err(IngestError::Setup("could not reach Kafka; check 'kafka.bootstrap.servers'".into()));
@@ -193,9 +219,21 @@ impl Fetcher {
         if !id.is_nil() && *self.client.context().topic_id.get_or_init(|| id) != id {
             return Err(self.gap_because("was deleted and made anew, so the offsets read so far mean nothing in it"));
         }
-        let partitions = topic.partitions().iter().map(|partition| partition.id());
-        let new: Vec<_> = partitions.filter(|partition| !self.assigned.contains(partition)).collect();
-        Ok(new.is_empty() || self.assign(&new).is_ok())
+        let count = topic.partitions().len();
+        if count <= self.partition_count {
+            return Ok(true);
+        } else if !self.shard.is_alone() {
+            require_same(&self.topic, &self.counts, count)?;
+        }
+        let new = (self.partition_count..count).filter(|&partition| self.shard.owns(partition as u64));
+        let new: Vec<_> = new.map(|partition| partition as i32).collect();
+        if !new.is_empty() && self.assign(&new).is_err() {
+            return Ok(false);
+        }
+        self.partition_count = count;
+        self.counts.insert(count);
+        _ = self.output.send(Fetched::Partitions(count));
+        Ok(true)
     }
 
     fn assign(&mut self, partitions: &[i32]) -> KafkaResult<()> {
@@ -232,7 +270,6 @@ impl Fetcher {
             self.goals.extend(ends.iter().filter(|(partition, end)| next.get(partition) != Some(end)));
         }
         self.client.context().ends.lock().extend(ends);
-        self.assigned.extend(partitions);
         (self.next, self.start) = (next, Start::Earliest);
         Ok(())
     }

@@ -2,13 +2,15 @@
 
 mod client;
 mod fetch;
+mod group;
+mod sharing;
 mod topic_id;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use afterimage_model::Target;
+use afterimage_model::{Relation, Shard, Target};
 use afterimage_sql::{Settings, Start};
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use rayon::prelude::*;
@@ -19,7 +21,11 @@ use uuid::Uuid;
 
 use self::client::{Client, connect};
 pub use self::client::{Context as KafkaContext, create as kafka_client};
-use self::fetch::{Fetched, Fetcher};
+use self::fetch::{Fetched, Fetcher, Order};
+pub use self::group::{Group, Release};
+use self::sharing::{COUNTS, Counts, describe_place, keyless};
+pub use self::sharing::{partition_count, partition_of, share_progress};
+use crate::decoder::Event;
 use crate::feed::{BATCH_BYTES, Batch, Feed};
 use crate::source::resume;
 use crate::{Flow, IngestError, Mode, Source};
@@ -41,6 +47,11 @@ pub(crate) struct KafkaSource {
     /// By topic, so that a table that moves to another topic starts that one afresh.
     offsets: BTreeMap<String, Offsets>,
     topic_ids: BTreeMap<String, Uuid>,
+    shard: Shard,
+    is_stream: bool,
+    counts: Counts,
+    /// That of the topic now, once it is known.
+    partition_count: Option<usize>,
     mirrored: Option<Offsets>,
     mode: Mode,
     /// Batches whose schemas the registry has yet to give.
@@ -51,24 +62,24 @@ pub(crate) struct KafkaSource {
 
 impl KafkaSource {
     pub fn open(
-        table: &str,
-        topic: &str,
-        start: Start,
+        relation: &Relation,
+        (topic, start, shard): (&str, Start, Shard),
         settings: &Settings,
         feed: Feed,
         progress: Option<&Value>,
         mode: Mode,
     ) -> Result<Self, IngestError> {
         let offsets: BTreeMap<String, Offsets> = resume(progress, "topics")?;
-        let client = Arc::new(connect(settings, table)?);
+        let client = Arc::new(connect(settings, &relation.name, shard)?);
         let topic_ids: BTreeMap<String, Uuid> = resume(progress, "topic_ids")?;
         if let Some(&id) = topic_ids.get(topic) {
             client.context().topic_id.get_or_init(|| id);
         }
         let (sender, fetched) = crossbeam_channel::bounded(QUEUED_BATCHES);
         let (_running, stopped) = crossbeam_channel::bounded(0);
-        let resumed = offsets.get(topic).cloned().unwrap_or_default();
-        let fetcher = Fetcher::new(Arc::clone(&client), topic, start, resumed, mode, sender, stopped);
+        let (next, counts): (_, Counts) = (offsets.get(topic).cloned().unwrap_or_default(), resume(progress, COUNTS)?);
+        let order = Order { topic: topic.to_owned(), start, next, shard, counts: counts.clone(), mode };
+        let fetcher = Fetcher::new(Arc::clone(&client), order, sender, stopped);
         std::thread::spawn(move || fetcher.run());
         Ok(Self {
             topic: topic.to_owned(),
@@ -78,6 +89,10 @@ impl KafkaSource {
             _running,
             offsets,
             topic_ids,
+            shard,
+            is_stream: relation.schema.is_stream(),
+            counts,
+            partition_count: None,
             mirrored: None,
             mode,
             undecodable: Vec::new(),
@@ -100,6 +115,12 @@ impl Source for KafkaSource {
         while self.ending.is_none() && batches.len() <= bytes / BATCH_BYTES {
             match self.fetched.try_recv() {
                 Ok(Fetched::Batch(batch, offsets)) => batches.push((batch, offsets)),
+                Ok(Fetched::Partitions(count)) => {
+                    self.counts.insert(*self.partition_count.insert(count));
+                    if count > 1 {
+                        self.feed.has_many_partitions();
+                    }
+                }
                 Ok(Fetched::End) | Err(TryRecvError::Disconnected) => self.ending = Some(Ok(Flow::Finished)),
                 Ok(Fetched::Failed(error)) => self.ending = Some(Err(error)),
                 Err(TryRecvError::Empty) => break,
@@ -119,12 +140,14 @@ impl Source for KafkaSource {
         let held = &*table;
         let decoded: Vec<_> = batches.par_iter().map(|(batch, _)| self.feed.decode(batch, held)).collect();
         for ((batch, offsets), decoded) in batches.into_iter().zip(decoded) {
-            if offsets.len() > 1 {
-                self.feed.has_many_partitions();
+            let (topic, is_shared) = (&self.topic, !self.shard.is_alone() && self.partition_count > Some(1));
+            let is_keyless =
+                |(at, event): &(usize, _)| matches!(event, Ok(Event::Change { .. })) && batch.frames[*at].key.is_none();
+            if is_shared && !self.is_stream && decoded.iter().any(is_keyless) {
+                return Err(keyless(topic));
             }
-            let topic = &self.topic;
             self.feed.apply(&batch, decoded, table, &|frame| {
-                format!("{topic}/{}@{}", frame.partition.unwrap_or(0), frame.place)
+                describe_place(topic, frame.partition.unwrap_or(0), frame.place)
             })?;
             self.offsets.insert(topic.clone(), offsets);
         }
@@ -135,10 +158,18 @@ impl Source for KafkaSource {
     fn progress(&self) -> Value {
         let mut progress = self.feed.progress("topics", &self.offsets);
         progress["topic_ids"] = json!(self.topic_ids);
+        progress[COUNTS] = json!(self.counts);
         progress
     }
 
+    fn follow(&mut self, others: &[&Value], table: &mut dyn Target) -> Result<bool, IngestError> {
+        self.feed.follow_truncates(others, table)
+    }
+
     fn backlog(&self) -> Option<u64> {
+        if self.partition_count.is_some_and(|count| count <= self.shard.index as usize) {
+            return Some(0);
+        }
         let ends = self.client.context().ends.lock();
         let behind = |(partition, next): (&i32, &i64)| Some(u64::try_from(ends.get(partition)? - next).unwrap_or(0));
         self.offsets.get(&self.topic)?.iter().map(behind).sum()

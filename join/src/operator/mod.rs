@@ -278,11 +278,11 @@ impl Output<'_> {
                 .extend(time.is_none().then(|| set_aside(event, columns, "its TIMESTAMP column holds no time".into())));
             time.inspect(|time| event.stamp.time = *time).is_some()
         });
-        let (width, first) = (self.table.relation.schema.shown().len(), self.table.status.rows as i64);
+        let (width, Table { status, shard, .. }) = (self.table.relation.schema.shown().len(), &*self.table);
         let number = |row: &mut RowBuilder, (at, event): (usize, &Event)| {
             event.row.cells().take(width).for_each(|cell| row.cell(cell));
             event.stamp.write(row);
-            (Delta::appended(row, first + at as i64), event.stamp)
+            (Delta::appended(row, status.next_record(*shard, at)), event.stamp)
         };
         let records: Vec<_> = events.par_iter().enumerate().map_init(RowBuilder::default, number).collect();
         records.into_iter().for_each(|(delta, stamp)| self.record(delta, stamp));

@@ -35,6 +35,7 @@ fn status(snapshot: &Snapshot, inputs: &Inputs) -> Result<Value> {
         let status = snapshot.checkpoint().status.get(&relation.id).cloned().unwrap_or_default();
         let (Definition::Source { origin: definition, .. }
         | Definition::Derived { sql: definition }
+        | Definition::Mirror { of: definition }
         | Definition::Internal { owner: definition, .. }) = &relation.definition;
         let columns = relation.schema.shown().iter();
         json!({

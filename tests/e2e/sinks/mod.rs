@@ -6,7 +6,7 @@ mod erase;
 mod kafka;
 mod mongodb;
 mod proxy;
-mod targets;
+pub mod targets;
 
 use serde_json::{Value, json};
 

@@ -24,6 +24,7 @@ pub fn oid(relation: &Relation) -> i64 {
 pub fn definition(relation: &Relation) -> &str {
     let (Definition::Source { origin: text, .. }
     | Definition::Derived { sql: text }
+    | Definition::Mirror { of: text }
     | Definition::Internal { owner: text, .. }) = &relation.definition;
     text
 }
