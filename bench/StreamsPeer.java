@@ -15,6 +15,9 @@ import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.*;
 import org.apache.kafka.streams.*;
 import org.apache.kafka.streams.kstream.*;
+import org.apache.kafka.streams.processor.api.*;
+import org.apache.kafka.streams.state.KeyValueStore;
+import org.apache.kafka.streams.state.Stores;
 
 /**
  * The broker's side of the stream benchmarks, and their topologies in Kafka Streams with ksqlDB's defaults: RocksDB,
@@ -90,6 +93,7 @@ public class StreamsPeer {
                     .toStream()
                     .peek(note)
                     .to(output, Produced.with(new WindowedSerdes.SessionWindowedSerde<>(TEXT), JSON));
+            case "nightly" -> nightly(builder, input, lastOutput).to(output, Produced.with(TEXT, JSON));
             default -> builder.table(input, consumed)
                     .groupBy((id, product) -> KeyValue.pair(product.get("seller").asText(), product), Grouped.with(TEXT, JSON))
                     .aggregate(
@@ -102,6 +106,44 @@ public class StreamsPeer {
                     .peek(note)
                     .to(output, Produced.with(TEXT, JSON));
         }
+    }
+
+    /**
+     * Drops unchanged products by a hash, and looks their seller and category up. Global tables spare it the
+     * repartitioning of a foreign-key join, though a seller's change would then not reach its products.
+     */
+    static KStream<String, JsonNode> nightly(StreamsBuilder builder, String products, AtomicLong lastInput) {
+        var consumed = Consumed.with(TEXT, JSON);
+        var sellers = builder.globalTable(products.replace("products", "sellers"), consumed);
+        var categories = builder.globalTable(products.replace("products", "categories"), consumed);
+        builder.addStateStore(Stores.keyValueStoreBuilder(Stores.persistentKeyValueStore("hashes"), TEXT, Serdes.Integer()));
+        FixedKeyProcessorSupplier<String, JsonNode, JsonNode> changed = () -> new ContextualFixedKeyProcessor<>() {
+            @Override
+            public void process(FixedKeyRecord<String, JsonNode> record) {
+                KeyValueStore<String, Integer> hashes = context().getStateStore("hashes");
+                ObjectNode row = (ObjectNode) record.value().get("after");
+                JsonNode syncedAt = row.remove("synced_at");
+                Integer hash = row.hashCode();
+                if (!hash.equals(hashes.get(record.key()))) {
+                    hashes.put(record.key(), hash);
+                    context().forward(record.withValue(row.set("synced_at", syncedAt)));
+                }
+                lastInput.set(System.nanoTime());
+            }
+        };
+        return builder.stream(products, consumed)
+                .processValues(changed, "hashes")
+                .leftJoin(sellers, (key, row) -> "{\"id\":" + row.get("seller_id") + "}", (row, seller) -> {
+                    take(row, seller, Map.of("seller", "name", "seller_country", "country"));
+                    return take(row, seller, Map.of("seller_tier", "tier", "commission", "commission"));
+                })
+                .leftJoin(categories, (key, row) -> "{\"id\":" + row.get("category_id") + "}",
+                        (row, category) -> take(row, category, Map.of("category", "name", "department", "department")));
+    }
+
+    static JsonNode take(JsonNode row, JsonNode event, Map<String, String> names) {
+        names.forEach((name, theirs) -> ((ObjectNode) row).set(name, event == null ? null : event.get("after").get(theirs)));
+        return row;
     }
 
     /** Prints the seconds from having joined its group to its last output, which leaves out the JVM's start. */
@@ -163,6 +205,11 @@ public class StreamsPeer {
                     if (workload.equals("explode")) {
                         count++;
                         sum += (key + record.value()).hashCode();
+                    } else if (workload.equals("nightly")) {
+                        // The two spell keys, decimals and times differently.
+                        JsonNode row = record.value();
+                        rows.put(row.get("id").asText(), "" + row.get("id") + row.get("price").asDouble()
+                                + row.get("stock") + row.get("title") + row.get("seller") + row.get("category"));
                     } else {
                         rows.compute(key, (same, old) -> record.value() == null ? null : key + record.value());
                     }

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.measure import BenchError, Command, Usage, run_process
-from bench.shop import Shop
 
 START_SECONDS = 30
 
@@ -21,7 +20,7 @@ START_SECONDS = 30
 @dataclass(frozen=True)
 class Afterimage:
     binary: Path
-    shop: Shop
+    pipeline: Path
     store: Path
     memory: str | None
 
@@ -30,7 +29,7 @@ class Afterimage:
 
     def ingest(self) -> Usage:
         shutil.rmtree(self.store, ignore_errors=True)
-        return run_process(self.command("run", self.shop.pipeline, "--once"))
+        return run_process(self.command("run", self.pipeline, "--once"))
 
     def sql(self, query: str, answer: Path) -> Usage:
         return run_process(self.command("sql", "--format", "json", query), answer)

@@ -19,7 +19,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from bench.afterimage import Afterimage
-from bench.measure import BenchError, print_table, run_process
+from bench.measure import print_table, run_process, wait_until
 from bench.search import Index, new_index
 from bench.shop import Shop
 
@@ -29,7 +29,6 @@ SERIAL = re.compile(rb'"price":(1\d{7})\.00')
 TICK_SECONDS = 0.01
 PROBES_A_SECOND = 20
 WARM_UP_SECONDS = 3
-PATIENCE_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -112,14 +111,6 @@ def probe(ask: Callable[[str], bytes], changes: list[Change], written: list[floa
 
     wait_until(look, len(waiting) / PROBES_A_SECOND)
     return seen
-
-
-def wait_until(condition: Callable[[], bool], expected_seconds: float = 0) -> None:
-    deadline = time.monotonic() + expected_seconds + PATIENCE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise BenchError("the changes did not all arrive")
-        time.sleep(2 * TICK_SECONDS)
 
 
 @contextmanager

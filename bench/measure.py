@@ -5,11 +5,12 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 Command = Sequence[str | Path]
+PATIENCE_SECONDS = 120
 
 
 class BenchError(Exception):
@@ -37,6 +38,14 @@ def run_process(command: Command, output: Path | None = None) -> Usage:
             message = errors.read().decode(errors="replace")[-3000:]
             raise BenchError(f"{command[0]} exited with {process.returncode}:\n{message}")
     return Usage(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)
+
+
+def wait_until(condition: Callable[[], bool], expected_seconds: float = 0) -> None:
+    deadline = time.monotonic() + expected_seconds + PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchError("the changes did not all arrive")
+        time.sleep(0.02)
 
 
 def median(runs: Sequence[Usage]) -> Usage:

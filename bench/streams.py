@@ -36,11 +36,9 @@ WORKLOADS = {
 }
 
 
-class Contest:
-    def __init__(self, workload: str, binary: Path, folder: Path) -> None:
-        self.workload, self.binary, self.folder = workload, binary, folder
-        self.cores = str(len(os.sched_getaffinity(0)))
-        self.input = f"bench-{uuid.uuid4().hex}"
+class KafkaStreams:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.cores = folder, str(len(os.sched_getaffinity(0)))
         if not JARS.exists():
             pom = HERE / "kafka-streams.pom.xml"
             run_process(["mvn", "-q", "-B", "-f", pom, "dependency:copy-dependencies", f"-DoutputDirectory={JARS}"])
@@ -53,6 +51,19 @@ class Contest:
         )
         return usage, answer.read_text().strip()
 
+    def run(self, workload: str, source: str, output: str) -> Usage:
+        usage, seconds = self.java("run", workload, source, output, self.cores, self.folder / output)
+        return Usage(float(seconds), usage.cpu_seconds, usage.peak_bytes)
+
+    def digest(self, workload: str, topic: str) -> str:
+        return self.java("digest", workload, topic)[1]
+
+
+class Contest(KafkaStreams):
+    def __init__(self, workload: str, binary: Path, folder: Path) -> None:
+        super().__init__(folder)
+        self.workload, self.binary, self.input = workload, binary, f"bench-{uuid.uuid4().hex}"
+
     def ours(self, output: str) -> Usage:
         source, kind, query = WORKLOADS[self.workload]
         pipeline, store = self.folder / "pipeline.sql", self.folder / "store"
@@ -63,8 +74,7 @@ class Contest:
         return run_process([self.binary, "run", pipeline, "--once", "--data", store])
 
     def peer(self, output: str) -> Usage:
-        usage, seconds = self.java("run", self.workload, self.input, output, self.cores, self.folder / output)
-        return Usage(float(seconds), usage.cpu_seconds, usage.peak_bytes)
+        return self.run(self.workload, self.input, output)
 
 
 def run(workload: str, binary: Path, folder: Path, records: int, seed: int, runs: int) -> None:
@@ -77,7 +87,7 @@ def run(workload: str, binary: Path, folder: Path, records: int, seed: int, runs
         for number, (name, engine) in enumerate(engines.items()):
             outputs = [f"{contest.input}-{number}-{turn}" for turn in range(runs)]
             usages[name] = median([engine(output) for output in outputs])
-            digests[name] = contest.java("digest", workload, outputs[-1])[1]
+            digests[name] = contest.digest(workload, outputs[-1])
     finally:
         contest.java("delete", contest.input)
     if len(set(digests.values())) > 1:
