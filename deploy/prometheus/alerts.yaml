@@ -20,6 +20,17 @@ groups:
         labels: { severity: warning }
         annotations: { summary: "{{ $labels.source }} is {{ $value | humanizeDuration }} behind its source" }
 
+      # A source that keeps up has its log's whole retention left, whatever that is.
+      - alert: AfterimageLogRunningOut
+        expr: >-
+          afterimage_source_log_left_seconds < 3600
+          or afterimage_source_log_left_seconds < max_over_time(afterimage_source_log_left_seconds[7d]) / 2
+          and afterimage_source_log_left_seconds < 86400
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "Unread changes of {{ $labels.source }} may be dropped in {{ $value | humanizeDuration }}"
+
       - alert: AfterimageSinkFailing
         expr: afterimage_sink_up == 0
         for: 5m

@@ -178,6 +178,7 @@ impl Engine {
         let backlog = self.dataflow.backlog();
         let has_read = self.budget.may_read(backlog) && self.sources.read(&mut self.dataflow, self.budget.read)?;
         self.progressed |= has_read | self.sources.note_paces(&mut self.dataflow);
+        self.progressed |= self.sources.note_expiries(&mut self.dataflow);
         let has_news = self.sources.take_news();
         let situation = Situation {
             pending_bytes: self.dataflow.pending_bytes(),

@@ -5,7 +5,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use afterimage_history::{Snapshot, Store};
-use afterimage_ingest::{Flow, IngestError, Mode, Shared, Source};
+use afterimage_ingest::{Expiry, Flow, IngestError, Mode, Shared, Source};
 use afterimage_join::{Dataflow, Pace};
 use afterimage_model::{Checkpoint, RelationId, with_causes};
 use afterimage_sql::{Body, Home, Pipeline};
@@ -21,11 +21,14 @@ const LONGEST_WAIT: Duration = Duration::from_millis(100);
 /// Streams wait no longer than this for a table whose source has yet to say how much it holds.
 const FIRST_WORD: Duration = Duration::from_secs(10);
 
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
+
 pub(crate) struct Sources {
     all: Vec<Running>,
     mode: Mode,
     /// When a turn of all sources last brought nothing.
     idle_at: Option<Instant>,
+    expiries_noted_at: Instant,
     /// Only where the store has other shards.
     peers: Option<Receiver<Vec<Arc<Snapshot>>>>,
     /// Something has happened that other shards wait to see committed.
@@ -42,6 +45,7 @@ struct Running {
     id: RelationId,
     name: String,
     reader: Reader,
+    expiry: Option<Expiry>,
     is_looked_up: bool,
     last_read: Instant,
     has_ended: bool,
@@ -84,6 +88,11 @@ impl Sources {
                 _ => continue,
             };
             dataflow.status(table).error = None;
+            let expiry = match body {
+                Body::Source(spec) if mode == Mode::Tail => Expiry::watch(spec),
+                _ => None,
+            };
+            dataflow.status(table).log_expires_at.take_if(|_| expiry.is_none());
             // A join would find no rows in a new mirror at first, and then have to go over all of its own again.
             let is_awaited = dataflow.is_read_by_time(table) || (awaited.contains(&table) && progress.is_none());
             let may_wait = relation.schema.is_stream() || matches!(home(table), Home::Partition(_));
@@ -92,6 +101,7 @@ impl Sources {
                 table,
                 id,
                 name,
+                expiry,
                 is_looked_up: dataflow.is_looked_up(table),
                 last_read: Instant::now(),
                 has_ended: false,
@@ -101,7 +111,7 @@ impl Sources {
             });
         }
         let peers = (!store.shard().is_alone()).then(|| peers::watch(store)).transpose()?;
-        Ok(Self { all: sources, mode, idle_at: None, peers, has_news: false })
+        Ok(Self { all: sources, mode, idle_at: None, expiries_noted_at: Instant::now(), peers, has_news: false })
     }
 
     /// Reads the source that is furthest behind in time, among those that have something. `false` if none has.
@@ -189,6 +199,22 @@ impl Sources {
             let is_untold =
                 self.peers.is_some() && running.is_caught_up && dataflow.status(running.table).backlog != Some(0);
             dataflow.set_pace(running.table, pace) | is_untold | changed
+        })
+    }
+
+    /// `true` if any has changed.
+    pub fn note_expiries(&mut self, dataflow: &mut Dataflow) -> bool {
+        if self.expiries_noted_at.elapsed() < EXPIRY_INTERVAL {
+            return false;
+        }
+        self.expiries_noted_at = Instant::now();
+        self.all.iter_mut().fold(false, |changed, Running { table, reader, expiry, .. }| {
+            let status = dataflow.status(*table);
+            let known = status.log_expires_at;
+            status.log_expires_at = expiry
+                .as_mut()
+                .and_then(|expiry| expiry.time(|| reader.source().progress(), known, status.complete_through));
+            changed | (status.log_expires_at != known)
         })
     }
 

@@ -9,6 +9,7 @@ mod csv;
 mod debezium;
 mod decoder;
 mod error;
+mod expiry;
 mod feed;
 mod fields;
 mod file;
@@ -34,6 +35,7 @@ mod tests;
 mod time_column;
 
 pub use error::IngestError;
+pub use expiry::Expiry;
 pub use feed::{Feed, MAX_RECORD_BYTES, have_same_truncates};
 pub use infer::infer_columns;
 pub use kafka::{Group, KafkaContext, Release, kafka_client, partition_count, partition_of, share_progress};

@@ -63,6 +63,9 @@ pub struct Status {
     pub complete_through: Option<Micros>,
     /// What was left to do: messages of a topic, bytes of files, or a derived table's unfinished fan-outs.
     pub backlog: Option<u64>,
+    /// When the source's server may drop the first change that has not been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_expires_at: Option<Micros>,
     /// Why the source has stopped.
     pub error: Option<String>,
     /// What a stream adds to `rows` to number its next record, once its records have been moved between shards.
@@ -85,6 +88,7 @@ impl Status {
             rows: sum(|status| status.rows),
             complete_through: behind.map(|status| status.complete_through).min().unwrap_or(latest),
             backlog: all.clone().map(|status| status.backlog).sum(),
+            log_expires_at: all.clone().filter_map(|status| status.log_expires_at).min(),
             error: all.clone().find_map(|status| status.error.clone()),
             skipped: None,
         })

@@ -14,7 +14,7 @@ use crate::queries::Counts;
 /// A name without the prefix, its help, and its value where it has one. A name that ends in `_total` is a counter.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const OF_SOURCES: [Metric<Status>; 6] = [
+const OF_SOURCES: [Metric<Status>; 7] = [
     ("source_records_total", "Records read.", |status| Some(status.read as f64)),
     ("source_unchanged_total", "Records that changed nothing.", |status| Some(status.unchanged as f64)),
     ("source_unchanged_ratio", "The share of all records that changed nothing.", |status| {
@@ -25,6 +25,9 @@ const OF_SOURCES: [Metric<Status>; 6] = [
     }),
     ("source_lag_seconds", "The age of the latest change read. It also grows while a source is idle.", |status| {
         status.complete_through.map(|through| seconds(time::now().saturating_sub(through)))
+    }),
+    ("source_log_left_seconds", "The time until the server may drop a change that has not been read.", |status| {
+        status.log_expires_at.map(|at| seconds(at.saturating_sub(time::now())))
     }),
     ("source_up", "0 while an error keeps the source from being read.", |status| Some(status.error.is_none().into())),
 ];

@@ -7,6 +7,7 @@ mod cases;
 mod command;
 mod debezium_mysql;
 mod edits;
+mod expiry;
 mod export;
 mod feeds;
 mod harness;

@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -59,6 +61,17 @@ impl Topic {
             metadata.topics()[0].error().ok_or_else(|| "the topic is still there".to_owned())
         });
         self.created(1)
+    }
+
+    pub fn keep_for_ms(&self, millis: u64) {
+        let (admin, millis, topic) = (self.admin(), millis.to_string(), ResourceSpecifier::Topic(&self.name));
+        let change = AlterConfig::new(topic).set("retention.ms", &millis);
+        block_on(admin.alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        wait_for(|| {
+            let now = block_on(admin.describe_configs([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+            let kept = now.get("retention.ms").and_then(|entry| entry.value.clone());
+            kept.filter(|kept| *kept == millis).ok_or_else(|| "the broker has the old setting".to_owned())
+        });
     }
 
     pub fn grow_to(&self, partitions: usize) {

@@ -3,6 +3,7 @@
 mod client;
 mod fetch;
 mod group;
+mod retention;
 mod sharing;
 mod topic_id;
 
@@ -23,6 +24,7 @@ use self::client::{Client, connect};
 pub use self::client::{Context as KafkaContext, create as kafka_client};
 use self::fetch::{Fetched, Fetcher, Order};
 pub use self::group::{Group, Release};
+pub(crate) use self::retention::log_end;
 use self::sharing::{COUNTS, Counts, describe_place, keyless};
 pub use self::sharing::{partition_count, partition_of, share_progress};
 use crate::decoder::Event;

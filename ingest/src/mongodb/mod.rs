@@ -41,6 +41,7 @@ pub(crate) use self::infer::infer;
 use self::moves::Moves;
 use self::progress::{Copy, Place, Progress};
 use self::repairs::Repairs;
+use crate::expiry::LogEnd;
 use crate::patch::NOT_HELD;
 use crate::snapshot_from::Includes;
 use crate::source::resume;
@@ -82,6 +83,18 @@ pub(crate) fn includes(stored: Option<&Value>) -> Result<Includes, IngestError> 
         Some(Position::Oplog { millis, ordinal }) => time <= latest && through.covers(millis, ordinal),
         _ => time <= latest,
     }))
+}
+
+pub(crate) fn log_end(collection: &MongoCollection, settings: &Settings) -> Result<LogEnd, IngestError> {
+    let ask = async {
+        let server = server::Server::connect(settings, collection).await?;
+        Ok((server.cluster_time().await?, server.oplog_span().await))
+    };
+    let (end, kept) = fetch::block_on(async { ask.await.map_err(fault::Fault::into_error) })?;
+    let is_read = move |stored: &Value| {
+        resume(Some(stored), "mongodb").is_ok_and(|read: Progress| read.place.and_then(|at| at.time()) >= Some(end))
+    };
+    Ok(LogEnd { kept, is_read: Box::new(is_read) })
 }
 
 impl MongoSource {

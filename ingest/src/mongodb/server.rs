@@ -89,6 +89,29 @@ impl Server {
         Ok(millis.ok_or_else(|| Fault::lacks("localTime"))?.saturating_mul(MILLISECOND))
     }
 
+    /// How long the oplog holds a change, at the rate of writing so far. `None` through a router, or without the right
+    /// to read the database `local`.
+    pub async fn oplog_span(&self) -> Option<Duration> {
+        let ask = async |command| {
+            let local = self.database.client().database("local");
+            local.run_raw_command(command).selection_criteria(self.reads.clone()).as_raw().await.ok()
+        };
+        let second_at = async |direction: i32| {
+            let find = rawdoc! {
+                "find": "oplog.rs", "sort": { "$natural": direction }, "projection": { "ts": 1 }, "limit": 1,
+                "singleBatch": true,
+            };
+            Some(documents(&ask(find).await?).next()?.get("ts")?.timestamp()?.time)
+        };
+        let span = second_at(-1).await?.saturating_sub(second_at(1).await?).max(1);
+        let pipeline = [rawdoc! { "$collStats": { "storageStats": {} } }].into_iter().collect::<RawArrayBuf>();
+        let reply = ask(rawdoc! { "aggregate": "oplog.rs", "pipeline": pipeline, "cursor": {} }).await?;
+        let stats = documents(&reply).next()?.get("storageStats")?;
+        let bytes = |name| stats.get(name).and_then(|size| size.double().or_else(|| Some(size.integer()? as f64)));
+        // An oplog that is not yet full has room for more than it spans.
+        Duration::try_from_secs_f64(f64::from(span) * (bytes("maxSize")? / bytes("size")?).max(1.0)).ok()
+    }
+
     /// From the collection's metadata, so it is quick and may be off.
     pub async fn count(&self) -> Result<u64, Fault> {
         let reply = self.command(rawdoc! { "count": self.name() }).await?;

@@ -21,6 +21,7 @@ mod server;
 mod value;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use afterimage_model::{Micros, Position, Relation, Schema, SnapshotState, Target};
 use afterimage_sql::{Secret, SourceSpec, TableName};
@@ -34,6 +35,7 @@ use self::describe::{Description, cascade_warnings};
 use self::followed::Followed;
 use self::hub::Hub;
 use self::server::{Fault, Server, block_on};
+use crate::expiry::LogEnd;
 use crate::snapshot_from::Includes;
 use crate::source::resume;
 use crate::{Flow, IngestError, Mode, Source, resnapshot};
@@ -122,6 +124,17 @@ pub(crate) fn includes(stored: Option<&Value>) -> Result<Includes, IngestError> 
         Some(Position::Binlog { gtid: Some(gtid), .. }) => gtids.contains_hashed(gtid),
         _ => time <= latest,
     }))
+}
+
+pub(crate) fn log_end(spec: &SourceSpec) -> Result<LogEnd, IngestError> {
+    let (seconds, end) = ask(spec, async |server| {
+        let seconds: u64 = server::one(&mut server.conn, "SELECT @@binlog_expire_logs_seconds").await?;
+        Ok((seconds, server.executed().await?))
+    })?;
+    let is_read = move |stored: &Value| {
+        resume(Some(stored), PROGRESS).is_ok_and(|read: Progress| read.gtids.is_some_and(|read| end.is_within(&read)))
+    };
+    Ok(LogEnd { kept: (seconds > 0).then(|| Duration::from_secs(seconds)), is_read: Box::new(is_read) })
 }
 
 pub(crate) fn columns(table: &TableName, spec: &SourceSpec) -> Result<Schema, IngestError> {

@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use super::{Api, lines, send};
 use crate::harness::{Scratch, Service, wait_for};
 use crate::servers::{unique, variable};
+use crate::topic::Topic;
 
 const SHOP: Config = Config {
     seed: 1,
@@ -123,8 +124,20 @@ fn every_query_of_the_shop_finds_documents() {
 #[ignore = "needs tests/servers"]
 fn prometheus_fills_every_panel_and_loads_every_rule() {
     let shop = Shop::new();
-    let service = shop.scratch.start(&["serve"]);
+    // Only a source with a log can tell how much of it is left.
+    shop.scratch.append("pipeline.sql", "SET 'kafka.bootstrap.servers' = '${KAFKA}';");
+    let logs = [("brief", 1_800_000), ("ample", 7_200_000)].map(|(table, millis)| {
+        let topic = Topic::new(1);
+        topic.keep_for_ms(millis);
+        let options = format!("KAFKA_TOPIC = '{}', VALUE_FORMAT = 'JSON'", topic.name);
+        shop.scratch.append("pipeline.sql", format!("CREATE TABLE {table} (id INT PRIMARY KEY) WITH ({options});"));
+        (format!("afterimage_source_log_left_seconds{{source=\"{table}\"}}"), topic)
+    });
+    let service = shop.scratch.start(&["run", "pipeline.sql", "--role", "pipeline"]);
     let api = Api::of(&service);
+    for (metric, _) in &logs {
+        wait_for(|| api.metric(metric).ok_or_else(|| service.log()));
+    }
     let (dashboard, rules) = (deployed("grafana/dashboards/pipeline.json"), deployed("prometheus/alerts.yaml"));
     let metrics = send(api.get("/metrics")).1;
     let status = lines(api.get("/v1/status")).remove(0);
@@ -155,6 +168,7 @@ fn prometheus_fills_every_panel_and_loads_every_rule() {
     for (_, target) in targets(&dashboard) {
         await_result(&text(&target["expr"]).replace("$__rate_interval", "5m"));
     }
+    await_result("ALERTS{alertname='AfterimageLogRunningOut', source='brief'} unless on () ALERTS{source='ample'}");
     drop(service);
     await_result("ALERTS{alertname='AfterimageDown'}");
 }
