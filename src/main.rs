@@ -43,6 +43,10 @@ enum Command {
     Sql(commands::sql::Args),
     /// Answer queries over HTTP and the Postgres protocol, and show the web page
     Serve(commands::serve::Args),
+    /// Share out the queries of `sql --cluster` and `serve --cluster` among executors
+    Scheduler(commands::cluster::SchedulerArgs),
+    /// Run parts of queries for a scheduler
+    Executor(commands::cluster::ExecutorArgs),
     /// Show each table's counts and how far it has got
     Status(commands::status::Args),
     /// Apply set-aside records again, after a fix to the pipeline
@@ -74,6 +78,8 @@ fn main() -> ExitCode {
         Command::Run(args) => commands::run::run(&args, &globals),
         Command::Sql(args) => commands::sql::run(&args, &globals),
         Command::Serve(args) => commands::serve::run(&args, &globals),
+        Command::Scheduler(args) => commands::cluster::scheduler(&args),
+        Command::Executor(args) => commands::cluster::executor(&args, &globals),
         Command::Demo(args) => commands::demo::run(&args, &globals),
         Command::Status(args) => commands::status::run(&args, &globals),
         Command::Retry(args) => commands::retry::run(&args, &globals),

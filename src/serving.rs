@@ -1,8 +1,10 @@
 //! The flags of the commands that listen.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use afterimage_query::Cluster;
 use afterimage_serve::{Config, Listen, Server, Tls};
 use afterimage_sql::Secret;
 
@@ -42,17 +44,17 @@ pub struct Serving {
 }
 
 impl Serving {
-    pub fn alone(&self, globals: &Globals) -> anyhow::Result<Server> {
-        self.start(globals, globals.memory_bytes(), false)
+    pub fn alone(&self, globals: &Globals, cluster: Option<Arc<dyn Cluster>>) -> anyhow::Result<Server> {
+        Ok(Server::start(globals.store()?, &Config { cluster, ..self.config(globals.memory_bytes()) })?)
     }
 
     /// Queries get the third of the memory that the engine's budget leaves.
     pub fn beside_ingest(&self, globals: &Globals) -> anyhow::Result<Server> {
-        self.start(globals, globals.memory_bytes() / 3, true)
+        Ok(Server::start(globals.store()?, &Config { beside_ingest: true, ..self.config(globals.memory_bytes() / 3) })?)
     }
 
-    fn start(&self, globals: &Globals, memory_bytes: usize, beside_ingest: bool) -> anyhow::Result<Server> {
-        let config = Config {
+    fn config(&self, memory_bytes: usize) -> Config {
+        Config {
             http: self.http.unwrap_or_default(),
             pg: self.pg.unwrap_or_default(),
             token: self.token.as_ref().map(Secret::new),
@@ -61,8 +63,7 @@ impl Serving {
             query_timeout: LONGEST_TIMEOUT.min(self.query_timeout.into()),
             max_queries: self.max_queries,
             memory_bytes: memory_bytes as u64,
-            beside_ingest,
-        };
-        Ok(Server::start(globals.store()?, &config)?)
+            ..Config::default()
+        }
     }
 }

@@ -64,6 +64,11 @@ impl Snapshot {
         self.manifest.committed_at
     }
 
+    /// What [`Store::snapshot_from`] takes in another process. It names the files, but not where the store is.
+    pub fn to_bytes(&self) -> Result<bytes::Bytes> {
+        self.manifest.encode()
+    }
+
     pub fn stamp(&self) -> Stamp {
         Stamp { store: self.manifest.store, number: self.number(), epoch: self.manifest.epoch().id }
     }

@@ -14,6 +14,7 @@ use crate::backend::Prefixed;
 use crate::cache::Cache;
 use crate::chain::{self, Link};
 use crate::file::DATA;
+use crate::manifest::Manifest;
 use crate::{Backend, HistoryError, Hold, Result, Snapshot, open_backend, shards};
 
 const LOCAL_POLL: Duration = Duration::from_millis(10);
@@ -87,6 +88,16 @@ impl Store {
             Some(link) if link.manifest.is_root() => shards::union(self, &link.manifest).map(Some),
             link => Ok(link.map(|link| Snapshot::new(self, link.manifest, Some(hold)))),
         }
+    }
+
+    /// The commit that [`Snapshot::to_bytes`] wrote, which need not be the newest.
+    pub fn snapshot_from(&self, bytes: &[u8]) -> Result<Arc<Snapshot>> {
+        let manifest = Manifest::decode(self, "the commit that was sent", bytes)?;
+        if self.newest()?.is_none_or(|newest| newest.manifest.store != manifest.store) {
+            let reason = "the query was planned on another store; give every process the same --data".to_owned();
+            return Err(HistoryError::Unusable { location: self.location().to_owned(), reason });
+        }
+        Ok(Snapshot::new(self, Arc::new(manifest), None))
     }
 
     pub(crate) fn newest(&self) -> Result<Option<Link>> {

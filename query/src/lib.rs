@@ -50,4 +50,5 @@ pub use error::QueryError;
 pub use export::{Exported, Rows};
 pub use output::Format;
 pub use parameters::time_stand_in;
-pub use service::{Answer, Service};
+pub use scan::{Scan, Selection};
+pub use service::{Answer, Cluster, Service};

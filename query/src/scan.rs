@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use afterimage_history::KeyRange;
-use afterimage_model::Relation;
+use afterimage_history::{KeyRange, REJECTS, Snapshot, rejects_relation};
+use afterimage_model::{Relation, RelationId};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -12,6 +12,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
@@ -20,6 +21,7 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::form::{Cut, Form};
 use crate::view::View;
@@ -40,6 +42,42 @@ pub struct Provider {
 impl Provider {
     pub fn new(view: &View, relation: &Relation, form: Form) -> Self {
         Self { view: view.clone(), relation: relation.clone(), form, schema: form.schema(&relation.schema) }
+    }
+
+    fn select(
+        &self,
+        projection: Vec<usize>,
+        filters: &[Expr],
+        partitions: usize,
+        runtime: &RuntimeEnv,
+    ) -> Result<Scan> {
+        let schema = Arc::new(self.schema.project(&projection)?);
+        let cut = Cut::new(&self.view, &self.relation, self.form, projection.clone(), filters, runtime)?;
+        let key: Vec<_> = self.relation.schema.key_columns().take(cut.reader.seekable_columns()).collect();
+        let ranges = pushdown::key_ranges(filters, &key);
+
+        let lists_keys =
+            ranges.iter().all(|range| !range.start.is_empty() && *range == KeyRange::with_prefix(&range.start));
+        let is_lookup = lists_keys && ranges.len() <= FEW_KEYS;
+        let versions = cut.reader.base().version_count();
+        let partitions = if is_lookup || versions <= FEW_VERSIONS { 1 } else { partitions };
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            Partitioning::UnknownPartitioning(partitions),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Ok(Scan {
+            title: format!("{} {}", self.relation.name, self.form),
+            rows: if lists_keys { ranges.len() } else { versions as usize },
+            is_lookup,
+            cut: Arc::new(cut),
+            ranges,
+            properties: Arc::new(properties),
+            snapshot: Arc::clone(&self.view.snapshot),
+            selection: Selection { relation: self.relation.id, form: self.form, projection, partitions },
+            filters: filters.to_vec(),
+        })
     }
 }
 
@@ -65,38 +103,55 @@ impl TableProvider for Provider {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        let schema = Arc::new(self.schema.project(&projection)?);
-        let cut = Cut::new(&self.view, &self.relation, self.form, projection, filters, session.runtime_env())?;
-        let key: Vec<_> = self.relation.schema.key_columns().take(cut.reader.seekable_columns()).collect();
-        let ranges = pushdown::key_ranges(filters, &key);
-
-        let is_lookup =
-            ranges.iter().all(|range| !range.start.is_empty() && *range == KeyRange::with_prefix(&range.start));
-        let versions = cut.reader.base().version_count();
-        let is_small = (is_lookup && ranges.len() <= FEW_KEYS) || versions <= FEW_VERSIONS;
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema),
-            Partitioning::UnknownPartitioning(if is_small { 1 } else { session.config().target_partitions() }),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
-        Ok(Arc::new(Scan {
-            title: format!("{} {}", self.relation.name, self.form),
-            rows: if is_lookup { ranges.len() } else { versions as usize },
-            cut: Arc::new(cut),
-            ranges,
-            properties: Arc::new(properties),
-        }))
+        let partitions = session.config().target_partitions();
+        Ok(Arc::new(self.select(projection, filters, partitions, session.runtime_env())?))
     }
 }
 
-struct Scan {
+/// With a commit and the filters, all that another process needs to make the same [`Scan`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Selection {
+    relation: RelationId,
+    form: Form,
+    projection: Vec<usize>,
+    partitions: usize,
+}
+
+pub struct Scan {
     title: String,
     /// A guess, for the order of joins.
     rows: usize,
+    is_lookup: bool,
     cut: Arc<Cut>,
     ranges: Vec<KeyRange>,
     properties: Arc<PlanProperties>,
+    pub snapshot: Arc<Snapshot>,
+    pub selection: Selection,
+    pub filters: Vec<Expr>,
+}
+
+impl Scan {
+    pub(crate) fn again(view: &View, selection: Selection, filters: &[Expr], runtime: &RuntimeEnv) -> Result<Self> {
+        let Selection { relation, form, projection, partitions } = selection;
+        let relation =
+            if relation == REJECTS { Some(rejects_relation()) } else { view.snapshot.catalog().get(relation) };
+        let relation = relation.ok_or_else(|| QueryError::Failed("the commit lacks the scanned table".to_owned()))?;
+        Provider::new(view, relation, form).select(projection, filters, partitions, runtime)
+    }
+
+    /// Whether the plan reads more of some table than a few keys.
+    pub(crate) fn any_is_wide(plan: &Arc<dyn ExecutionPlan>) -> bool {
+        plan.downcast_ref::<Self>().is_some_and(|scan| !scan.is_lookup)
+            || plan.children().into_iter().any(Self::any_is_wide)
+    }
+
+    pub fn title(&self) -> &str {
+        &self.title
+    }
+
+    pub fn guessed_rows(&self) -> usize {
+        self.rows
+    }
 }
 
 impl ExecutionPlan for Scan {

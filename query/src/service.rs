@@ -1,5 +1,6 @@
 //! From SQL text to a stream of rows.
 
+use std::fmt::Debug;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -7,13 +8,14 @@ use afterimage_history::{Snapshot, Store};
 use afterimage_sql::{parse_statement, resolve_names, session_builder};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
+use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::parser;
 use datafusion::sql::sqlparser::ast::Statement;
@@ -23,7 +25,7 @@ use futures::{StreamExt, TryStreamExt};
 use crate::error::Result;
 use crate::planner::Planner;
 use crate::view::{Plans, View};
-use crate::{Format, QueryError, bound_functions, lean, output, parameters, schemas, system};
+use crate::{Format, QueryError, Scan, Selection, bound_functions, lean, output, parameters, schemas, system};
 
 /// What one thread of a scan may hold, with the batches that wait to be taken from it.
 const PARTITION_BYTES: u64 = 128 << 20;
@@ -35,6 +37,19 @@ pub struct Service {
     pub(crate) session: Arc<SessionState>,
     lean: Arc<SessionState>,
     plans: Arc<Plans>,
+    cluster: Option<Arc<dyn Cluster>>,
+}
+
+/// Other machines that run queries.
+#[async_trait]
+pub trait Cluster: Debug + Send + Sync {
+    /// The rows that `session` would give, or why the query has to run in this process. Nothing starts until the
+    /// stream is polled, and dropping it cancels the query.
+    async fn run(
+        &self,
+        session: &SessionState,
+        plan: &LogicalPlan,
+    ) -> datafusion::common::Result<SendableRecordBatchStream>;
 }
 
 /// The rows of a query, which are worked out as they are taken.
@@ -59,7 +74,23 @@ impl Service {
         let threads = &mut options.execution.target_partitions;
         *threads = ((third / PARTITION_BYTES) as usize).clamp(1, *threads);
         let session = Arc::new(builder.build());
-        Ok(Self { store, lean: Arc::new(lean::session(&session)), session, plans: Arc::default() })
+        Ok(Self { store, lean: Arc::new(lean::session(&session)), session, plans: Arc::default(), cluster: None })
+    }
+
+    /// Sends the queries that read more than a few keys to `cluster`.
+    pub fn with_cluster(self, cluster: Option<Arc<dyn Cluster>>) -> Self {
+        Self { cluster, ..self }
+    }
+
+    /// How many partitions of a scan fit the cores and the memory at once.
+    pub fn threads(&self) -> usize {
+        self.session.config().target_partitions()
+    }
+
+    /// Makes a scan that another process has planned, on the commit that it saw. It may block.
+    pub fn scan(&self, commit: &[u8], selection: Selection, filters: &[Expr], runtime: &RuntimeEnv) -> Result<Scan> {
+        let view = View::new(self.store.snapshot_from(commit)?, &self.plans);
+        Ok(Scan::again(&view, selection, filters, runtime)?)
     }
 
     /// Runs one statement on the newest commit. `parameters` are `$1`, `$2` and so on.
@@ -79,14 +110,24 @@ impl Service {
                 [] => logical,
                 _ => logical.with_param_values(parameters.to_vec())?,
             };
-            if !lean::suffices(&logical)? {
-                return session.create_physical_plan(&logical).await;
-            }
-            let mut lean = SessionState::clone(&self.lean);
-            lean.execution_props_mut().clone_from(session.execution_props());
-            lean.create_physical_plan(&logical).await
+            let physical = if lean::suffices(&logical)? {
+                let mut lean = SessionState::clone(&self.lean);
+                lean.execution_props_mut().clone_from(session.execution_props());
+                lean.create_physical_plan(&logical).await?
+            } else {
+                session.create_physical_plan(&logical).await?
+            };
+            Ok((logical, physical))
         };
-        let physical = planned.await.map_err(QueryError::in_planning)?;
+        let (logical, physical) = planned.await.map_err(QueryError::in_planning)?;
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| Scan::any_is_wide(&physical)) {
+            match cluster.run(&session, &logical).await {
+                Ok(batches) => return Ok(Answer { batches }),
+                Err(reason) => {
+                    tracing::info!("a query runs here, not on the cluster: {}", reason.find_root().message())
+                }
+            }
+        }
         Ok(Answer { batches: execute_stream(physical, session.task_ctx())? })
     }
 

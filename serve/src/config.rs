@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use afterimage_query::QueryError;
+use afterimage_query::{Cluster, QueryError};
 use afterimage_sql::Secret;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -34,6 +34,7 @@ pub struct Config {
     pub memory_bytes: u64,
     /// The process also runs a pipeline, which gets the cores first.
     pub beside_ingest: bool,
+    pub cluster: Option<Arc<dyn Cluster>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,6 +82,7 @@ impl Default for Config {
             max_queries: 16,
             memory_bytes: 1 << 30,
             beside_ingest: false,
+            cluster: None,
         }
     }
 }

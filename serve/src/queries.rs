@@ -57,7 +57,7 @@ struct Turn {
 impl Queries {
     pub fn new(store: Store, config: &Config) -> Result<Self, QueryError> {
         Ok(Self {
-            service: Service::new(store.clone(), config.memory_bytes)?,
+            service: Service::new(store.clone(), config.memory_bytes)?.with_cluster(config.cluster.clone()),
             timeout: config.query_timeout,
             store,
             turns: Arc::new(Semaphore::new(config.max_queries as usize)),

@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub mod check;
+pub mod cluster;
 pub mod demo;
 pub mod export;
 pub mod operations;

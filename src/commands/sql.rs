@@ -10,6 +10,7 @@ use rustyline::error::ReadlineError;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use tokio::runtime::Runtime;
 
+use crate::commands::cluster::Client;
 use crate::globals::Globals;
 use crate::outcome::Outcome;
 
@@ -22,10 +23,12 @@ pub struct Args {
     /// table, json (one object a line) or csv
     #[arg(long, env = "AFTERIMAGE_FORMAT", default_value = "table")]
     format: Format,
+    #[command(flatten)]
+    cluster: Client,
 }
 
 pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
-    let (service, runtime) = (globals.query_service()?, Runtime::new()?);
+    let (service, runtime) = (globals.query_service()?.with_cluster(args.cluster.open()?), Runtime::new()?);
     let script = match &args.query {
         Some(query) => query.clone(),
         None if std::io::stdin().is_terminal() => return prompt(&service, &runtime, args.format),

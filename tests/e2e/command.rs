@@ -90,3 +90,14 @@ fn the_demo_runs_with_no_server_and_leaves_other_stores_alone() {
     scratch.run_once(0);
     assert_eq!(scratch.call(&["demo", "--once"]).status, 2);
 }
+
+#[test]
+#[cfg(not(feature = "cluster"))]
+fn a_build_without_the_cluster_says_how_to_get_it() {
+    let (scratch, scheduler) = (Scratch::new(""), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let scheduler = scheduler.local_addr().unwrap().to_string();
+    for args in [&["scheduler", "--listen", "127.0.0.1:0"][..], &["executor"], &["serve"], &["sql", "SELECT 1"]] {
+        let ran = crate::harness::Ran::of(scratch.command(args).env("AFTERIMAGE_CLUSTER", &scheduler));
+        assert!(ran.status == 2 && ran.stderr.contains("--features cluster"), "{args:?}: {}", ran.stderr);
+    }
+}

@@ -4,6 +4,8 @@
 
 mod avro;
 mod cases;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod command;
 mod debezium_mysql;
 mod edits;

@@ -29,7 +29,7 @@ type Emit<'a> = &'a mut dyn FnMut(Vec<ArrayRef>, usize) -> Result<()>;
 
 const BATCH_ROWS: usize = 1 << 14;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Form {
     Present,
     AsOf(Micros),

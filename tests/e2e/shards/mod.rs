@@ -1,6 +1,8 @@
 //! Stores with shards, each held against a single writer that reads the same topics.
 
 mod batch;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod workers;
 
 use std::process::Command;
@@ -138,8 +140,12 @@ impl Market {
 
     /// Each query's rows, in any order, from one process.
     fn answers(&self, store: &str, queries: &[&str]) -> Vec<Vec<String>> {
+        self.answers_with(&[], store, queries)
+    }
+
+    fn answers_with(&self, flags: &[&str], store: &str, queries: &[&str]) -> Vec<Vec<String>> {
         let script = queries.join("; SELECT 'next'; ");
-        let lines = self.done(store, &["sql", "--format", "json", &script]).stdout;
+        let lines = self.done(store, &[&["sql", "--format", "json", &script], flags].concat()).stdout;
         let mut rows: Vec<_> = lines.lines().map(|line| row_of(line).to_string()).collect();
         let sorted = |rows: &mut [String]| {
             rows.sort();

@@ -5,7 +5,7 @@ mod elasticsearch;
 mod erase;
 mod kafka;
 mod mongodb;
-mod proxy;
+pub mod proxy;
 pub mod targets;
 
 use serde_json::{Value, json};
