@@ -8,6 +8,7 @@ mod cases;
 mod cluster;
 mod command;
 mod debezium_mysql;
+mod deploy;
 mod edits;
 mod expiry;
 mod export;
