@@ -86,7 +86,7 @@ impl Engine {
     }
 
     fn start(mut pipeline: Pipeline, committer: Committer, options: &Options, _lock: File) -> Result<Self> {
-        let left = requests::serve(&committer.writer, Some(&options.state), options.budget.state)?;
+        let left = requests::serve(&committer.writer, Some(&options.state), &options.budget)?;
         let mut snapshot = committer.writer.snapshot();
         let binding = pipeline.bind(snapshot.catalog())?;
         let catalog = Arc::new(binding.catalog);

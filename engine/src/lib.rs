@@ -9,6 +9,7 @@ mod error;
 mod mirror;
 mod peers;
 mod policy;
+mod rebuild;
 mod requests;
 mod reshard;
 mod resnapshot;

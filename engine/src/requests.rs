@@ -7,11 +7,12 @@ use afterimage_join::Dataflow;
 use afterimage_model::with_causes;
 
 use crate::error::Result;
-use crate::state;
+use crate::rebuild::rebuild;
+use crate::{Budget, state};
 
 /// Does all that has been asked. The local state must be closed, and is removed: it holds the erased values too.
 /// Gives the requests that only a running pipeline can take.
-pub(crate) fn serve(writer: &Writer, state: Option<&Path>, memory_bytes: usize) -> Result<Vec<Ticket>> {
+pub(crate) fn serve(writer: &Writer, state: Option<&Path>, budget: &Budget) -> Result<Vec<Ticket>> {
     let mut left = Vec::new();
     for ticket in writer.take_requests() {
         let Request::Erase { relation, key } = &ticket.request else {
@@ -19,7 +20,13 @@ pub(crate) fn serve(writer: &Writer, state: Option<&Path>, memory_bytes: usize) 
             continue;
         };
         state.map(Dataflow::discard).transpose()?;
-        let reply = afterimage_query::erase(writer, *relation, key, memory_bytes).map_err(|error| with_causes(&error));
+        let rebuild = |tables: &[_]| {
+            let scratch = tempfile::tempdir().map_err(|error| with_causes(&error))?;
+            rebuild(writer, tables, state.unwrap_or(scratch.path()), budget).map_err(|error| with_causes(&error))
+        };
+        let reply = afterimage_query::erase(writer, (*relation, key), budget.state, &rebuild)
+            .map_err(|error| with_causes(&error));
+        state.map(Dataflow::discard).transpose()?;
         match &reply {
             Ok(_) => tracing::info!("a key has been erased"),
             Err(error) => tracing::error!("an erasure has failed, and must be asked for again: {error}"),
@@ -30,11 +37,11 @@ pub(crate) fn serve(writer: &Writer, state: Option<&Path>, memory_bytes: usize) 
 }
 
 /// Has the running writer of each shard do `request`, or does it here where there is none.
-pub fn ask(store: &Store, request: Request, state: Option<&Path>, memory_bytes: usize) -> Result<Vec<Reply>> {
-    store.ask_each(&request)?.iter().map(|ticket| await_reply(ticket, state, memory_bytes)).collect()
+pub fn ask(store: &Store, request: Request, state: Option<&Path>, budget: &Budget) -> Result<Vec<Reply>> {
+    store.ask_each(&request)?.iter().map(|ticket| await_reply(ticket, state, budget)).collect()
 }
 
-fn await_reply(ticket: &Ticket, state: Option<&Path>, memory_bytes: usize) -> Result<Reply> {
+fn await_reply(ticket: &Ticket, state: Option<&Path>, budget: &Budget) -> Result<Reply> {
     loop {
         if let Some(reply) = ticket.wait()? {
             return Ok(reply);
@@ -42,7 +49,7 @@ fn await_reply(ticket: &Ticket, state: Option<&Path>, memory_bytes: usize) -> Re
         let state = state.filter(|folder| folder.exists());
         let _lock = state.map(state::lock).transpose()?;
         let writer = Writer::open(ticket.store())?;
-        serve(&writer, state, memory_bytes)?;
+        serve(&writer, state, budget)?;
         let reply = ticket.wait()?;
         writer.close()?;
         if let Some(reply) = reply {

@@ -71,20 +71,35 @@ pub(crate) fn recover(
     saved: Option<&Label>,
     budget: &Budget,
 ) -> Result<()> {
-    for (at, table) in pipeline.tables.iter().enumerate().filter(|(_, table)| !table.relation.schema.is_stream()) {
-        snapshot.latest(table.relation.id, saved.map(|label| label.stamp.number), &mut |latest| {
-            dataflow.load(at, latest)?;
-            if dataflow.memory_bytes() > budget.state {
-                // The old label stays, so a crash here loads these rows again.
-                dataflow.save::<JoinError>(|| Ok(None))?;
-                dataflow.shrink_to(budget.state / 2);
-            }
-            Ok(())
-        })?;
-    }
+    load(dataflow, pipeline, snapshot, saved, budget)?;
     snapshot.rejects(&mut |rejects| {
         Ok(rejects.iter().try_for_each(|stored| dataflow.load_reject(stored.relation, &stored.reject))?)
     })?;
     dataflow.mark_recovered();
+    Ok(())
+}
+
+pub(crate) fn load(
+    dataflow: &mut Dataflow,
+    pipeline: &Pipeline,
+    snapshot: &Snapshot,
+    saved: Option<&Label>,
+    budget: &Budget,
+) -> Result<()> {
+    for (at, table) in pipeline.tables.iter().enumerate().filter(|(_, table)| !table.relation.schema.is_stream()) {
+        snapshot.latest(table.relation.id, saved.map(|label| label.stamp.number), &mut |latest| {
+            dataflow.load(at, latest)?;
+            Ok(make_room(dataflow, budget)?)
+        })?;
+    }
+    Ok(())
+}
+
+/// The old label stays, so after a crash what is written here is loaded again.
+pub(crate) fn make_room(dataflow: &mut Dataflow, budget: &Budget) -> Result<()> {
+    if dataflow.memory_bytes() > budget.state {
+        dataflow.save::<JoinError>(|| Ok(None))?;
+        dataflow.shrink_to(budget.state / 2);
+    }
     Ok(())
 }

@@ -12,6 +12,6 @@ pub fn infer_columns(spec: &SourceSpec, declared: Option<&Schema>) -> Result<Opt
         (Origin::Generated(generator), None) => crate::generated::columns(*generator).map(Some),
         (Origin::MySql(table), None) => crate::mysql::columns(table, spec).map(Some),
         (Origin::Kafka { .. } | Origin::File { .. }, _) => crate::avro::infer_columns(spec, declared),
-        (Origin::Mongo(_) | Origin::MySql(_) | Origin::Generated(_), _) => Ok(None),
+        (Origin::Mongo(_) | Origin::MySql(_) | Origin::Generated(_) | Origin::Listed(_), _) => Ok(None),
     }
 }

@@ -18,6 +18,7 @@ mod infer;
 mod json;
 mod kafka;
 mod keyed;
+mod listed;
 mod mongodb;
 mod mysql;
 mod number;

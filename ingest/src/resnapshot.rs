@@ -13,7 +13,7 @@ const MEMBER: &str = "resnapshot";
 
 /// The progress with which to open the source so that it takes a new snapshot.
 pub fn ask_for_snapshot(spec: &SourceSpec, progress: Option<&Value>) -> Result<Value, IngestError> {
-    if matches!(spec.origin, Origin::Kafka { .. } | Origin::File { .. } | Origin::Generated(_))
+    if matches!(spec.origin, Origin::Kafka { .. } | Origin::File { .. } | Origin::Generated(_) | Origin::Listed(_))
         && spec.snapshot_from.is_none()
     {
         let remedy = "it has no database to be copied from; for a topic, name one with SNAPSHOT_FROM = 'db.name'";

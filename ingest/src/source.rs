@@ -87,6 +87,7 @@ pub fn open(
         Origin::Generated(generator) => {
             Box::new(GeneratedSource::open(*generator, &relation.schema, feed, progress, mode)?)
         }
+        Origin::Listed(rows) => Box::new(crate::listed::ListedSource::open(rows, feed, progress, mode)?),
         Origin::Mongo(collection) => Box::new(MongoSource::open(relation, spec, collection, progress, mode)?),
         Origin::Kafka { topic, start } => {
             Box::new(KafkaSource::open(relation, (topic, *start, shared.shard), &spec.settings, feed, progress, mode)?)

@@ -170,14 +170,14 @@ impl Derive {
             }
             Ok(effects)
         };
-        // The root's rows leave the table, since SQL gives them no value.
         let failed = |root: &Root<'_>, failure: Failure| {
             let Failure::Expression(error) = failure else { return Err(failure) };
             let row = self.root_row(root, present)?;
             let root_table = &present.tables[self.tables[0]].relation;
             let mut effects =
                 vec![Effect::Reject(describe(&root_table.name, &root_table.schema, row.as_ref(), &error))];
-            self.compare(own, root, row.as_ref(), Some(std::iter::empty()), &mut RowBuilder::default(), &mut effects)?;
+            let results = self.evaluator.run_or_null(row.clone(), present)?;
+            self.compare(own, root, row.as_ref(), Some(results), &mut RowBuilder::default(), &mut effects)?;
             Ok(effects)
         };
         isolate_failures(roots, &work, &failed).map_err(|failure| match failure {

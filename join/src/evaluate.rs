@@ -20,6 +20,9 @@ pub(crate) struct Evaluator {
     held: Program,
 }
 
+/// Picks the form in which each program runs.
+type Mode = fn(&Program) -> &Program;
+
 struct Join {
     kind: JoinKind,
     table: usize,
@@ -79,29 +82,43 @@ impl Evaluator {
 
     /// The held part of each result, after the index of its root, in the roots' order.
     pub fn run(&self, roots: Vec<Option<Row>>, present: Present<'_>) -> Result<Vec<(usize, Row)>, Failure> {
+        self.run_as(|program| program, roots, present)
+    }
+
+    /// The held parts of one root's results, where an expression has failed on it.
+    pub fn run_or_null(&self, root: Option<Row>, present: Present<'_>) -> Result<impl Iterator<Item = Row>, Failure> {
+        Ok(self.run_as(Program::or_null, vec![root], present)?.into_iter().map(|(_, held)| held))
+    }
+
+    fn run_as(&self, mode: Mode, roots: Vec<Option<Row>>, present: Present<'_>) -> Result<Vec<(usize, Row)>, Failure> {
         let mut origins = roots.iter().positions(Option::is_some).collect_vec();
         let mut frame = Frame::of(0, roots.into_iter().filter(Option::is_some).collect());
         for join in &self.joins {
-            let (lefts, rights) = join.matches(&frame, present)?;
+            let (lefts, rights) = join.matches(mode, &frame, present)?;
             if !lefts.iter().copied().eq(0..frame.len) {
                 (frame, origins) = (frame.take(&lefts), lefts.iter().map(|&at| origins[at]).collect());
             }
             frame.inputs.push(rights);
         }
         if let Some(filter) = &self.filter {
-            let kept = filter.test(&frame)?.into_iter().positions(|passes| passes).collect_vec();
+            let kept = mode(filter).test(&frame)?.into_iter().positions(|passes| passes).collect_vec();
             (frame, origins) = (frame.take(&kept), kept.iter().map(|&at| origins[at]).collect());
         }
-        Ok(origins.into_iter().zip(self.held.rows(&frame)?).collect())
+        Ok(origins.into_iter().zip(mode(&self.held).rows(&frame)?).collect())
     }
 }
 
 impl Join {
     /// For each joined row, its row of `frame` and its match.
-    fn matches(&self, frame: &Frame, present: Present<'_>) -> Result<(Vec<usize>, Vec<Option<Row>>), Failure> {
+    fn matches(
+        &self,
+        mode: Mode,
+        frame: &Frame,
+        present: Present<'_>,
+    ) -> Result<(Vec<usize>, Vec<Option<Row>>), Failure> {
         let mut known: HashMap<Key, Vec<Row>> = HashMap::new();
         let (mut lefts, mut rights) = (Vec::with_capacity(frame.len), Vec::with_capacity(frame.len));
-        for (left, value) in self.value.keys(frame)?.into_iter().enumerate() {
+        for (left, value) in mode(&self.value).keys(frame)?.into_iter().enumerate() {
             let Some(value) = value else { continue };
             let rows = match known.entry(value) {
                 hashbrown::hash_map::Entry::Occupied(rows) => rows.into_mut(),
@@ -117,7 +134,7 @@ impl Join {
         if let Some(residual) = &self.residual {
             let mut candidates = frame.take(&lefts);
             candidates.inputs.push(rights.clone());
-            let passing = lefts.into_iter().zip(rights).zip(residual.test(&candidates)?);
+            let passing = lefts.into_iter().zip(rights).zip(mode(residual).test(&candidates)?);
             (lefts, rights) = passing.filter_map(|(pair, passes)| passes.then_some(pair)).unzip();
         }
         if self.kind == JoinKind::Left {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use afterimage_model::{Cell, ColumnSet, Key, Row, RowBuilder, Type, columnar, key};
 use afterimage_sql::JoinPlan;
+pub(crate) use afterimage_sql::isolate_failures;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{DFSchema, Result, plan_datafusion_err};
@@ -39,14 +40,18 @@ impl Frame {
 /// An input, and a column of it.
 type Place = (usize, usize);
 
+#[derive(Clone)]
 pub(crate) struct Program {
     terms: Vec<(Term, Type)>,
     /// The columns of the batch that computed terms run on.
     batch: Vec<(Place, Type)>,
     batch_schema: SchemaRef,
     reads: Vec<Place>,
+    /// The same program, in which what fails on a row gives NULL.
+    or_null: Option<Box<Program>>,
 }
 
+#[derive(Clone)]
 enum Term {
     Copy(Place),
     Compute(Arc<dyn PhysicalExpr>),
@@ -81,14 +86,29 @@ impl Program {
             }
             let data_type = datafusion::logical_expr::ExprSchemable::get_type(*expr, &schema)?;
             let ty = Type::from_arrow(&data_type).ok_or_else(|| plan_datafusion_err!("cannot hold a {data_type}"))?;
-            Ok((Term::Compute(afterimage_sql::compile(expr, &schema)?), ty))
+            let held = datafusion::logical_expr::cast(Expr::clone(expr), ty.to_arrow());
+            Ok((Term::Compute(afterimage_sql::compile(&held, &schema)?), ty))
         });
-        Ok(Self {
+        let mut program = Self {
             terms: terms.collect::<Result<_>>()?,
             batch: computed_from.iter().map(|&place| (place, type_at(place))).collect(),
             batch_schema: Arc::clone(schema.inner()),
             reads: places(&mut exprs.iter()),
-        })
+            or_null: None,
+        };
+        let mut or_null = program.clone();
+        for (term, _) in &mut or_null.terms {
+            if let Term::Compute(expr) = term {
+                *expr = afterimage_sql::or_null(expr)?;
+            }
+        }
+        program.or_null = Some(Box::new(or_null));
+        Ok(program)
+    }
+
+    /// Gives the value that a row has once its failure has been noted.
+    pub fn or_null(&self) -> &Program {
+        self.or_null.as_deref().unwrap_or(self)
     }
 
     /// For join values. A cast that leaves key bytes as they are is not run.
@@ -118,10 +138,10 @@ impl Program {
         Ok(keys.collect())
     }
 
-    /// Like [`Program::keys`] for rows of one input, where a row on which an expression fails has no key.
+    /// Like [`Program::keys`] for rows of one input, with no regard to failures.
     pub fn keys_where_defined(&self, input: usize, rows: &[Option<Row>]) -> Vec<Option<Key>> {
-        let keys = isolate_failures(rows, &|rows| self.keys(&Frame::of(input, rows.to_vec())), &|_, _| Ok(vec![None]));
-        let keys = keys.unwrap_or_default().into_iter().zip(rows);
+        let keys = self.or_null().keys(&Frame::of(input, rows.to_vec())).unwrap_or_else(|_| vec![None; rows.len()]);
+        let keys = keys.into_iter().zip(rows);
         keys.map(|(key, row)| key.filter(|_| row.is_some())).collect()
     }
 
@@ -173,23 +193,5 @@ impl Values {
             Values::Copied(place) => out.cell(frame.cell(*place, at)),
             Values::Computed(array) => columnar::push_value(out, array, at, ty),
         }
-    }
-}
-
-/// Runs `work` on all items, halving them on an error until `failed` gets the single item that causes it.
-pub(crate) fn isolate_failures<T, R, E>(
-    items: &[T],
-    work: &impl Fn(&[T]) -> Result<Vec<R>, E>,
-    failed: &impl Fn(&T, E) -> Result<Vec<R>, E>,
-) -> Result<Vec<R>, E> {
-    match (work(items), items) {
-        (Err(error), [item]) => failed(item, error),
-        (Err(_), [_, ..]) => {
-            let (first, second) = items.split_at(items.len() / 2);
-            let mut results = isolate_failures(first, work, failed)?;
-            results.extend(isolate_failures(second, work, failed)?);
-            Ok(results)
-        }
-        (result, _) => result,
     }
 }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use afterimage_history::{Commit, KeyRange, Purge, REJECTS, StoredReject, Writer};
 use afterimage_model::{
-    ColumnSet, Key, Latest, Micros, Op, Relation, RelationId, Row, RowBuilder, Type, Version, columnar, key, time,
+    ColumnSet, Definition, Key, Latest, Micros, Op, Relation, RelationId, Row, RowBuilder, Type, Version, columnar,
+    key, time,
 };
 use afterimage_sql::{inputs_of, is_staged};
 use arrow::array::{ArrayRef, StringArray};
@@ -28,6 +29,8 @@ enum Reach {
     ItsKey,
     /// Any: the table joins to the erased one, and a row may have matched it at some time.
     Anywhere,
+    /// Any, and so may its stages: it is an aggregate, a union or a full join, or is made from one.
+    Stages,
 }
 
 /// The key that has these values, which are written as a query prints them.
@@ -54,38 +57,46 @@ pub fn parse_key(relation: &Relation, values: &[String]) -> Result<Key> {
     Ok(keys_of(&arrays.collect::<Result<Vec<_>>>()?)?.pop().flatten().unwrap_or_default())
 }
 
-/// Returns what was done, in words.
-pub fn erase(writer: &Writer, id: RelationId, key: &[u8], memory_bytes: usize) -> Result<String> {
+/// Returns what was done, in words. `rebuild` works tables out again that are made of more than joins.
+pub fn erase(
+    writer: &Writer,
+    (id, key): (RelationId, &[u8]),
+    memory_bytes: usize,
+    rebuild: &dyn Fn(&[RelationId]) -> Result<(), String>,
+) -> Result<String> {
     let eraser = Eraser { writer, plans: Plans::default(), pool: Arc::new(GreedyMemoryPool::new(memory_bytes)), key };
     let catalog = Arc::clone(writer.snapshot().catalog());
     let source = catalog.get(id).filter(|relation| relation.is_source() && !relation.schema.is_stream());
     let source = source.ok_or_else(|| QueryError::wrong("only a source table's keys can be erased"))?;
     let reached = reach(&eraser.view(), source)?;
     let was_known = eraser.delete_from_source(source)?;
-    let (rejects, unreadable) = eraser.drop_rejects(source, &reached)?;
+    let (rejects, unreadable) = eraser.drop_rejects(source, &reached, was_known)?;
 
-    let (mut purges, mut folded) = (vec![Purge::Past(REJECTS)], Vec::new());
-    for (relation, reach) in
-        catalog.relations.iter().filter_map(|relation| Some((relation, reached.get(&relation.id)?)))
-    {
-        if !relation.is_source() {
+    let (mut purges, mut folded, mut staged) = (vec![Purge::Past(REJECTS)], Vec::new(), Vec::new());
+    for (relation, reach) in catalog.declared().filter_map(|relation| Some((relation, reached.get(&relation.id)?))) {
+        if *reach == Reach::Stages {
+            staged.extend(was_known.then_some(relation.id));
+        } else if !relation.is_source() {
             eraser.derive_again(relation, *reach)?;
         }
         match reach {
             Reach::ItsKey => purges.push(Purge::Keys(relation.id, Key::from_slice(key))),
             // A mistyped key must not cost what was published.
-            Reach::Anywhere if was_known => {
+            Reach::Anywhere | Reach::Stages if was_known => {
                 purges.push(Purge::Past(relation.id));
                 folded.push(&relation.name);
             }
-            Reach::Anywhere => {}
+            Reach::Anywhere | Reach::Stages => {}
         }
+    }
+    if !staged.is_empty() {
+        rebuild(&staged).map_err(QueryError::Failed)?;
     }
     // The source goes last, so that an erasure which starts over still finds the key.
     purges.reverse();
     writer.purge(&purges)?;
 
-    let tables = catalog.relations.iter().filter(|relation| reached.contains_key(&relation.id));
+    let tables = catalog.declared().filter(|relation| reached.contains_key(&relation.id));
     let mut lines = vec![match was_known {
         true => format!("erased the key from {}", tables.map(|relation| &relation.name).join(", ")),
         false => format!("{} has no history of that key", source.name),
@@ -98,17 +109,28 @@ pub fn erase(writer: &Writer, id: RelationId, key: &[u8], memory_bytes: usize) -
 }
 
 fn reach(view: &View, source: &Relation) -> Result<BTreeMap<RelationId, Reach>> {
+    let catalog = view.snapshot.catalog();
     let mut reached = BTreeMap::from([(source.id, Reach::ItsKey)]);
     for relation in view.relations() {
-        if is_staged(view.snapshot.catalog(), relation) || view.is_recomputed(relation)? {
-            let inputs = inputs_of(view.snapshot.catalog(), relation);
-            if inputs.iter().any(|input| view.find(input).is_ok_and(|input| reached.contains_key(&input.id))) {
+        if is_staged(catalog, relation) || view.is_recomputed(relation)? {
+            let inputs: Vec<_> = inputs_of(catalog, relation)?.iter().map(|input| view.find(input)).try_collect()?;
+            if !inputs.iter().any(|input| reached.contains_key(&input.id)) {
+                continue;
+            }
+            let obstacle = match inputs.iter().any(|input| input.schema.is_stream()) {
+                true => Some("a stream's records keep what they have looked up"),
+                false => (!view.snapshot.store().shard().is_alone()).then_some("its rows are spread over shards"),
+            };
+            if let Some(obstacle) = obstacle {
                 return Err(QueryError::wrong(format!(
-                    "{0} would keep values of the key, since it is made of more than joins; run the pipeline once \
-                     without {0}, erase, and then add it again",
+                    "{0} would keep values of the key, since {obstacle}; run the pipeline once without {0}, erase, and \
+                     then add it again",
                     relation.name
                 )));
             }
+            let serves = |stage: &&Relation| matches!(&stage.definition, Definition::Internal { owner, .. } if *owner == relation.name);
+            reached
+                .extend(catalog.relations.iter().filter(serves).chain([relation]).map(|part| (part.id, Reach::Stages)));
             continue;
         }
         let Some(derived) = view.derived(relation)? else { continue };
@@ -143,12 +165,18 @@ impl Eraser<'_> {
     }
 
     /// How many were dropped, and how many of the source's are of no known key.
-    fn drop_rejects(&self, source: &Relation, reached: &BTreeMap<RelationId, Reach>) -> Result<(usize, usize)> {
+    fn drop_rejects(
+        &self,
+        source: &Relation,
+        reached: &BTreeMap<RelationId, Reach>,
+        was_known: bool,
+    ) -> Result<(usize, usize)> {
         let (mut commit, mut unreadable) = (self.commit_of(source, Vec::new()), 0);
         self.writer.snapshot().rejects(&mut |batch| {
             for StoredReject { id, relation, reject, .. } in batch {
                 match (reached.get(&relation), reject.key) {
                     (Some(Reach::Anywhere), _) => commit.dropped_rejects.push(id),
+                    (Some(Reach::Stages), _) if was_known => commit.dropped_rejects.push(id),
                     (Some(Reach::ItsKey), Some(key)) if key.starts_with(self.key) => commit.dropped_rejects.push(id),
                     (_, key) => unreadable += usize::from(relation == source.id && key.is_none()),
                 }

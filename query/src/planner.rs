@@ -4,7 +4,7 @@ use std::iter::repeat;
 use std::sync::Arc;
 
 use afterimage_model::{Micros, Relation, Role, Type, columnar, time};
-use afterimage_sql::{Shape, Window, base_session, compile, plan_recomputed, window_of};
+use afterimage_sql::{Shape, Window, base_session, compile, plan_recomputed, window_of, with_null_for_failures};
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema, TimestampMicrosecondType};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -113,7 +113,7 @@ impl Planner {
         let Some(logical) = logical else {
             return self.scan(&relation.name, relation, Form::AsOf(time));
         };
-        let over_the_past = logical.transform_up(|plan| match &plan {
+        let over_the_past = with_null_for_failures(logical)?.transform_up(|plan| match &plan {
             LogicalPlan::TableScan(scan) => {
                 Ok(Transformed::yes(self.as_of(self.view.find(scan.table_name.table())?, time)?))
             }

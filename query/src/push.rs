@@ -5,23 +5,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use afterimage_history::{KeyRange, Pick, Revision, Snapshot};
+use afterimage_model::stream::NUMBER;
 use afterimage_model::{Catalog, Column, Key, Op, Relation, Type, columnar};
 use afterimage_sql::{PushQuery, resolve_names};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{MemTable, MemoryCatalogProviderList};
-use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{JoinType, TableReference};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser;
-use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem, SetExpr, Statement};
+use datafusion::sql::sqlparser::ast::{
+    Expr, GroupByExpr, Ident, OrderBy, OrderByExpr, OrderByKind, SelectItem, SetExpr, Statement,
+};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use crate::error::Result;
+use crate::form::Form;
+use crate::scan::Provider;
 use crate::service::blocking;
 use crate::view::View;
 use crate::{Format, QueryError, Service, output};
@@ -37,6 +42,8 @@ struct Follower {
     relation: Arc<Relation>,
     /// With [`OP`] as one more column.
     shown: Relation,
+    /// The tables that it joins, which are read as they are at each commit.
+    joined: Vec<Relation>,
     statement: Statement,
     place: Place,
     rows_left: usize,
@@ -55,18 +62,42 @@ impl Service {
     pub async fn follow(&self, push: PushQuery, format: Format) -> Result<BoxStream<'static, Result<bytes::Bytes>>> {
         let snapshot = self.newest().await?;
         let first = if push.from_start { 0 } else { snapshot.number() + 1 };
-        let relation = View::new(snapshot, &Default::default()).find(&push.relation)?.clone();
+        let view = View::new(snapshot, &Default::default());
+        let relation = view.find(&push.relation)?.clone();
+        let joined: Vec<Relation> = push.joined.iter().map(|name| view.find(name).cloned()).try_collect()?;
+        if joined.iter().any(|table| table.schema.is_stream() || !relation.schema.is_stream()) {
+            return Err(PushQuery::too_much().into());
+        }
         let (mut query, mut shown) = (push.query, relation.clone());
         shown.schema.columns.push(Column::hidden(OP, Type::String));
         if let (SetExpr::Select(select), false) = (query.body.as_mut(), relation.schema.is_stream()) {
             select.projection.push(SelectItem::UnnamedExpr(Expr::Identifier(Ident::new(OP))));
         }
+        if matches!(query.body.as_ref(), SetExpr::Select(select) if select.group_by != GroupByExpr::Expressions(Vec::new(), Vec::new()))
+        {
+            return Err(PushQuery::too_much().into());
+        }
+        // A join need not keep the records' order.
+        let by_arrival = OrderByExpr::from(Ident::new(NUMBER));
+        query.order_by = (!joined.is_empty())
+            .then(|| OrderBy { kind: OrderByKind::Expressions(vec![by_arrival]), interpolate: None });
         let mut statement = Statement::Query(query);
-        resolve_names(&mut statement, &Catalog { relations: vec![shown.clone()], last_id: 0 });
+        let joined = joined.into_iter().unique_by(|table| table.id).collect_vec();
+        resolve_names(
+            &mut statement,
+            &Catalog { relations: joined.iter().chain([&shown]).cloned().collect(), last_id: 0 },
+        );
         let (place, rows_left) = (Place { first, last: None, key: Key::new() }, push.limit.unwrap_or(usize::MAX));
-        let follower =
-            Follower { service: self.clone(), relation: Arc::new(relation), shown, statement, place, rows_left };
-        let schema: SchemaRef = Arc::clone(follower.plan(&[]).await?.schema().inner());
+        let follower = Follower {
+            service: self.clone(),
+            relation: Arc::new(relation),
+            shown,
+            joined,
+            statement,
+            place,
+            rows_left,
+        };
+        let schema: SchemaRef = Arc::clone(follower.plan(&[], &view).await?.schema().inner());
         let batches =
             stream::try_unfold(follower, Follower::next).map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten();
         Ok(match format {
@@ -90,12 +121,13 @@ impl Follower {
                 continue;
             }
             let (relation, place) = (Arc::clone(&self.relation), self.place.clone());
+            let view = View::new(Arc::clone(&snapshot), &Default::default());
             let revisions;
             (revisions, self.place) = blocking(move || page(&snapshot, &relation, place)).await?;
             if revisions.is_empty() {
                 continue;
             }
-            let mut batches = self.plan(&revisions).await?.collect().await?;
+            let mut batches = self.plan(&revisions, &view).await?.collect().await?;
             for batch in &mut batches {
                 *batch = batch.slice(0, batch.num_rows().min(self.rows_left));
                 self.rows_left -= batch.num_rows();
@@ -107,7 +139,7 @@ impl Follower {
     }
 
     /// The query over these rows alone.
-    async fn plan(&self, revisions: &[Revision]) -> Result<DataFrame> {
+    async fn plan(&self, revisions: &[Revision], view: &View) -> Result<DataFrame> {
         let (mut rows, schema) =
             (revisions.iter().map(|revision| revision.row.cells()).collect_vec(), self.shown.schema.to_arrow());
         let own = self
@@ -137,13 +169,22 @@ impl Follower {
             TableReference::bare(self.shown.name.as_str()),
             Arc::new(MemTable::try_new(schema, vec![vec![batch]])?),
         )?;
+        for Relation { name, .. } in &self.joined {
+            let present = Provider::new(view, view.find(name)?, Form::Present);
+            session.register_table(TableReference::bare(name.as_str()), Arc::new(present))?;
+        }
         let statement = parser::Statement::Statement(Box::new(self.statement.clone()));
         let logical = session.state().statement_to_plan(statement).await.map_err(QueryError::in_planning)?;
         let needs_other_rows = |plan: &LogicalPlan| {
-            use LogicalPlan::{Filter, Projection, SubqueryAlias, TableScan, Unnest};
+            use LogicalPlan::{Filter, Join, Projection, Sort, SubqueryAlias, TableScan, Unnest};
+            let is_lookup = matches!(plan, Join(join) if matches!(join.join_type, JoinType::Inner | JoinType::Left));
             let has_subquery = plan.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))?;
             Ok(has_subquery == TreeNodeRecursion::Stop
-                || !matches!(plan, Projection(_) | Filter(_) | Unnest(_) | SubqueryAlias(_) | TableScan(_)))
+                || !(is_lookup
+                    || matches!(
+                        plan,
+                        Projection(_) | Filter(_) | Unnest(_) | Sort(_) | SubqueryAlias(_) | TableScan(_)
+                    )))
         };
         if logical.exists(needs_other_rows)? {
             return Err(PushQuery::too_much().into());

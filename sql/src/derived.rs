@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use afterimage_model::{Catalog, Definition, Relation, Schema};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result as Planned, TableReference, plan_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
@@ -14,11 +14,14 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast::{self, Query, Spanned, Statement, TableFactor, Visit, Visitor};
-use datafusion::sql::sqlparser::tokenizer::Location;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
 use crate::dialect::{parser, tokenize};
 use crate::error::nearest;
-use crate::ksql::{Clauses, expand_for_query, expand_shared, markers, name_columns, read_time_bounds};
+use crate::expressions::rewrite_expressions;
+use crate::ksql::{
+    Clauses, cast_as_java, expand_for_query, expand_shared, is_ksql, markers, name_columns, namesake, read_time_bounds,
+};
 use crate::names::respell_names;
 use crate::session::Types;
 use crate::stages::Stager;
@@ -49,22 +52,27 @@ pub fn plan_derived(catalog: &Catalog, relation: &Relation) -> Result<Derivation
     }
 }
 
-/// The names of the relations that a derived one's query reads.
-pub fn inputs_of(catalog: &Catalog, relation: &Relation) -> Vec<String> {
-    let mut names = Vec::new();
-    if let Ok(logical) =
-        stored_query(relation).and_then(|(query, clauses)| plan_query(catalog, query, &clauses, |_| ()))
-    {
-        _ = logical.apply(|plan| {
-            if let LogicalPlan::TableScan(scan) = plan
-                && !names.iter().any(|name| name == scan.table_name.table())
-            {
-                names.push(scan.table_name.table().to_owned());
-            }
-            Ok(TreeNodeRecursion::Continue)
-        });
+/// The names of the relations that a derived one's queries read.
+pub fn inputs_of(catalog: &Catalog, relation: &Relation) -> Result<Vec<String>, SqlError> {
+    let Definition::Derived { sql } = &relation.definition else { return Ok(Vec::new()) };
+    let (mut names, mut queries) = (Vec::new(), parser(tokenize(sql)?));
+    // A stream has one more for each `INSERT`.
+    while queries.peek_token_ref().token != Token::EOF {
+        let (query, clauses) = Clauses::parse(&mut queries)?;
+        queries.advance_token();
+        add_tables_read(&plan_query(catalog, query, &clauses, |_| ())?, &mut names);
     }
-    names
+    Ok(names)
+}
+
+/// Leftmost first, and each once.
+pub(crate) fn add_tables_read(plan: &LogicalPlan, names: &mut Vec<String>) {
+    if let LogicalPlan::TableScan(scan) = plan
+        && !names.iter().any(|name| name == scan.table_name.table())
+    {
+        names.push(scan.table_name.table().to_owned());
+    }
+    plan.inputs().into_iter().for_each(|input| add_tables_read(input, names));
 }
 
 pub fn window_of(relation: &Relation) -> Option<Window> {
@@ -96,7 +104,7 @@ pub fn plan_recomputed(catalog: &Catalog, relation: &Relation) -> Result<Logical
     })
 }
 
-fn stored_query(relation: &Relation) -> Result<(Box<Query>, Clauses), SqlError> {
+pub(crate) fn stored_query(relation: &Relation) -> Result<(Box<Query>, Clauses), SqlError> {
     match &relation.definition {
         Definition::Derived { sql } => Clauses::parse(&mut parser(tokenize(sql)?)),
         _ => Err(SqlError::new(format!("the table {} is not derived", relation.name))),
@@ -110,6 +118,7 @@ pub(crate) fn plan_query(
     clauses: &Clauses,
     rewrite: impl FnOnce(&mut Statement),
 ) -> Result<LogicalPlan, SqlError> {
+    let is_ksql = is_ksql(&query, clauses, catalog);
     read_time_bounds(&mut query);
     name_columns(&mut query, clauses, catalog)?;
     let mut statement = Statement::Query(query);
@@ -120,7 +129,10 @@ pub(crate) fn plan_query(
     }
     respell_names(&mut statement, catalog);
     let session = base_session();
-    let logical = SqlToRel::new(&Tables(catalog)).sql_statement_to_plan(statement)?;
+    let mut logical = SqlToRel::new(&Tables { catalog, is_ksql }).sql_statement_to_plan(statement)?;
+    if is_ksql {
+        logical = rewrite_expressions(logical, |expr, schema| expr.transform_up(|part| cast_as_java(part, schema)))?;
+    }
     Ok(session.analyzer().execute_and_check(logical, session.config_options(), |_, _| ())?)
 }
 
@@ -158,12 +170,15 @@ impl Visitor for Repeatable {
 }
 
 /// The catalog's tables, and the shared session's functions.
-struct Tables<'a>(&'a Catalog);
+struct Tables<'a> {
+    catalog: &'a Catalog,
+    is_ksql: bool,
+}
 
 impl ContextProvider for Tables<'_> {
     fn get_table_source(&self, name: TableReference) -> Planned<Arc<dyn TableSource>> {
-        let relation = self.0.find(name.table()).filter(|_| name.schema().is_none()).ok_or_else(|| {
-            let hint = nearest(name.table(), self.0.declared().map(|relation| relation.name.as_str()));
+        let relation = self.catalog.find(name.table()).filter(|_| name.schema().is_none()).ok_or_else(|| {
+            let hint = nearest(name.table(), self.catalog.declared().map(|relation| relation.name.as_str()));
             plan_datafusion_err!("no table {name} is declared above{hint}")
         })?;
         Ok(Arc::new(LogicalTableSource::new(relation.schema.to_arrow())))
@@ -178,7 +193,8 @@ impl ContextProvider for Tables<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        markers::scalar(name).or_else(|| base_session().scalar_functions().get(name).cloned())
+        let own = markers::scalar(name).or_else(|| namesake(name).filter(|_| self.is_ksql));
+        own.or_else(|| base_session().scalar_functions().get(name).cloned())
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

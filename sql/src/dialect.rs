@@ -9,6 +9,10 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use crate::SqlError;
+use crate::ksql::takes_lambdas;
+
+/// The field that `s->*` asks for.
+pub(crate) const ALL_FIELDS: &str = "->*";
 
 /// The parser asks which stock dialect it has in many places, so this one passes for `poses_as`.
 #[derive(Debug)]
@@ -43,6 +47,7 @@ impl Dialect for Afterimage {
 
     enable!(
         supports_table_versioning,
+        supports_lambda_functions,
         supports_group_by_expr,
         supports_left_associative_joins_without_parens,
         supports_window_function_null_treatment_arg,
@@ -135,6 +140,10 @@ pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
                 written.next();
                 subscript
             }
+            (Token::Arrow, Some(TokenWithSpan { token: Token::Mul, .. })) => {
+                written.next();
+                (vec![Token::LBracket, Token::SingleQuotedString(ALL_FIELDS.into()), Token::RBracket], span)
+            }
             // Other numbers with a point are exact decimals.
             (Token::Number(number, _), _) if number.contains(['e', 'E']) => {
                 (vec![Token::make_keyword("DOUBLE"), Token::SingleQuotedString(number)], span)
@@ -151,7 +160,8 @@ pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
     Ok(respell_constructors(tokens))
 }
 
-/// `STRUCT(a := 1)` becomes `named_struct('a', 1)`, and `MAP('a' := 1)` becomes `make_map('a', 1)`.
+/// `STRUCT(a := 1)` becomes `named_struct('a', 1)`, `MAP('a' := 1)` becomes `make_map('a', 1)`, and a lambda's `=>`
+/// becomes `->`.
 fn respell_constructors(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     // For each open bracket, the place of the token before it and the keyword that this was.
     let mut calls = Vec::new();
@@ -163,6 +173,10 @@ fn respell_constructors(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             }
             (Token::RParen, ..) => {
                 calls.pop();
+                continue;
+            }
+            (Token::RArrow, Some(&(call, _)), _) if takes_lambdas(&tokens[call].token.to_string()) => {
+                tokens[at].token = Token::Arrow;
                 continue;
             }
             (Token::Assignment, Some(&(call, Keyword::STRUCT)), Token::Word(field)) => {
@@ -180,7 +194,8 @@ fn respell_constructors(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 fn is_plain_name(keyword: Keyword, next: Option<&TokenWithSpan>) -> bool {
     let before_time =
         matches!(next, Some(TokenWithSpan { token: Token::Word(word), .. }) if word.keyword == Keyword::TIME);
-    matches!(keyword, Keyword::CHANGES | Keyword::BEFORE | Keyword::USER) || (keyword == Keyword::AT && !before_time)
+    matches!(keyword, Keyword::CHANGES | Keyword::BEFORE | Keyword::USER | Keyword::LAMBDA)
+        || (keyword == Keyword::AT && !before_time)
 }
 
 /// Takes the next token if it is this unquoted word, keyword or not.

@@ -35,6 +35,8 @@ pub enum KeyFormat {
 #[derive(Clone, Debug, Default)]
 pub struct Spelling {
     pub key_format: KeyFormat,
+    /// An option names the key's format.
+    pub key_format_is_given: bool,
     pub key_delimiter: Option<u8>,
     pub value_delimiter: Option<u8>,
     pub decimal_separator: Option<u8>,
@@ -92,8 +94,10 @@ pub(crate) fn parse(options: &mut Options, folder: &Path) -> Result<(Option<Valu
     let both = options.choice("FORMAT", VALUE_FORMATS)?;
     let format = options.choice("VALUE_FORMAT", VALUE_FORMATS)?.or(both);
     let key_format = options.choice("KEY_FORMAT", KEY_FORMATS)?;
+    let key_format_is_given = key_format.is_some() || both.is_some();
     let key_format = key_format.or(both.map(ValueFormat::as_key)).or(format.map(ValueFormat::usual_key));
-    let mut spelling = Spelling { key_format: key_format.unwrap_or_default(), ..Spelling::default() };
+    let mut spelling =
+        Spelling { key_format: key_format.unwrap_or_default(), key_format_is_given, ..Spelling::default() };
     if spelling.key_format == KeyFormat::Delimited {
         spelling.key_delimiter = options.take("KEY_DELIMITER").map(|option| delimiter(&option)).transpose()?;
     }
@@ -141,7 +145,7 @@ pub(crate) fn fit(
     Ok(())
 }
 
-fn delimiter(option: &Setting) -> Result<u8, SqlError> {
+pub(crate) fn delimiter(option: &Setting) -> Result<u8, SqlError> {
     match option.value.to_uppercase().as_bytes() {
         b"TAB" | b"\\T" => Ok(b'\t'),
         b"SPACE" => Ok(b' '),

@@ -101,6 +101,10 @@ impl VisitorMut for Resolver<'_> {
                     self.respell_pair(first, second);
                 }
             }
+            Expr::Lambda(lambda) => {
+                let columns = lambda.params.iter().map(|parameter| parameter.name.value.clone()).collect();
+                self.scopes.push(vec![Visible { name: String::new(), columns, hidden: 0 }]);
+            }
             // `t.column[1]` parses as a chain on `t`. Its parts would be visited one by one, as columns.
             Expr::CompoundFieldAccess { root, access_chain } => {
                 if let (Expr::Identifier(first), Some(AccessExpr::Dot(Expr::Identifier(second)))) =
@@ -111,6 +115,13 @@ impl VisitorMut for Resolver<'_> {
                 }
             }
             _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        if let Expr::Lambda(_) = expr {
+            self.scopes.pop();
         }
         ControlFlow::Continue(())
     }
@@ -302,7 +313,7 @@ fn named_table(argument: &FunctionArg) -> Option<&str> {
     }
 }
 
-fn text_of(expr: &Expr) -> Option<&str> {
+pub(crate) fn text_of(expr: &Expr) -> Option<&str> {
     match expr {
         Expr::Value(literal) => match &literal.value {
             Value::SingleQuotedString(text) => Some(text),

@@ -14,12 +14,14 @@ use crate::error::nearest;
 pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Each option is taken by the code that knows it; [`Options::finish`] refuses the rest.
+#[derive(Clone)]
 pub(crate) struct Options {
     given: Vec<Setting>,
     asked: Vec<&'static str>,
 }
 
 /// One `NAME = value`.
+#[derive(Clone)]
 pub(crate) struct Setting {
     pub name: String,
     /// With its variables filled in. It may hold a secret: messages use `written`.
@@ -50,6 +52,12 @@ impl Options {
     pub fn take(&mut self, name: &'static str) -> Option<Setting> {
         self.asked.push(name);
         self.given.iter().position(|option| option.name == name).map(|at| self.given.remove(at))
+    }
+
+    /// Drops those that are not among `names`.
+    pub fn only(mut self, names: &[&str]) -> Self {
+        self.given.retain(|option| names.contains(&option.name.as_str()));
+        self
     }
 
     pub fn is_empty(&self) -> bool {

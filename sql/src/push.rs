@@ -12,8 +12,10 @@ use crate::{Settings, SqlError, Start, check_depth};
 pub struct PushQuery {
     /// Without its `LIMIT`.
     pub query: Box<Query>,
-    /// The one relation that it reads, as written.
+    /// The relation that it follows, as written.
     pub relation: String,
+    /// The tables in which a stream's records look rows up.
+    pub joined: Vec<String>,
     pub limit: Option<usize>,
     /// It starts with the rows that there are, and not with the next change.
     pub from_start: bool,
@@ -58,26 +60,20 @@ impl PushQuery {
             SetExpr::Select(select) if clauses.window.is_none() && query.with.is_none() => select.from.as_slice(),
             _ => &[],
         };
-        match from {
-            [from]
-                if from.joins.is_empty()
-                    && let TableFactor::Table { name, args: None, version: None, .. } = &from.relation =>
-            {
-                Ok(Self {
-                    relation: last_name(name),
-                    from_start: settings.offset_reset() == Some(Start::Earliest),
-                    limit,
-                    query,
-                })
-            }
+        let name = |factor: &TableFactor| match factor {
+            TableFactor::Table { name, args: None, version: None, .. } => Ok(last_name(name)),
             _ => Err(Self::too_much()),
-        }
+        };
+        let ([from], None) = (from, &query.order_by) else { return Err(Self::too_much()) };
+        let joined = from.joins.iter().map(|join| name(&join.relation)).collect::<Result<_, _>>()?;
+        let from_start = settings.offset_reset() == Some(Start::Earliest);
+        Ok(Self { relation: name(&from.relation)?, joined, from_start, limit, query })
     }
 
     pub fn too_much() -> SqlError {
         SqlError::new(
-            "a push query filters and projects one table or stream; for a join, an aggregate or a window, add it to \
-             the pipeline with CREATE ... AS SELECT, and follow that",
+            "a push query filters and projects a table, or a stream with the tables that it joins; for more, add it \
+             to the pipeline with CREATE ... AS SELECT, and follow that",
         )
     }
 }

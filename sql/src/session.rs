@@ -4,19 +4,18 @@ use std::sync::{Arc, LazyLock};
 
 use afterimage_model::{Type, find_name};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, TypePlanner};
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlan};
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{BinaryOperator, DataType as SqlType};
 
-use crate::ksql::scalar_functions;
+use crate::expressions::rewrite_expressions;
+use crate::ksql::{higher_order_functions, scalar_functions};
 
 /// A session that plans the dialect. Change its settings through [`SessionStateBuilder::config`].
 pub fn session_builder() -> SessionStateBuilder {
@@ -38,6 +37,7 @@ pub fn session_builder() -> SessionStateBuilder {
         .with_default_features();
     // Of two functions with one name, the later counts.
     builder.scalar_functions().get_or_insert_default().extend(scalar_functions());
+    builder.higher_order_functions().get_or_insert_default().extend(higher_order_functions());
     builder
 }
 
@@ -46,6 +46,9 @@ pub fn base_session() -> &'static SessionState {
     static SESSION: LazyLock<SessionState> = LazyLock::new(|| session_builder().build());
     &SESSION
 }
+
+/// Carries a type that the SQL parser cannot read, such as a map, as JSON.
+pub(crate) const DESCRIBED_TYPE: &str = "__type";
 
 /// Casts and literals get the Arrow types that columns have.
 #[derive(Debug)]
@@ -58,6 +61,12 @@ impl TypePlanner for Types {
             SqlType::Time(..) => Type::Time,
             SqlType::Bytes(_) => Type::Bytes,
             SqlType::JSON => Type::Json,
+            SqlType::Custom(name, json)
+                if name.to_string() == DESCRIBED_TYPE
+                    && let Ok(ty) = serde_json::from_str(&json.concat()) =>
+            {
+                ty
+            }
             _ => return Ok(None),
         };
         Ok(Some(Arc::new(Field::new("", ty.to_arrow(), true))))
@@ -115,16 +124,7 @@ impl AnalyzerRule for FloatsStayFloats {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let rewrite = |plan: LogicalPlan| {
-            let schema = merge_schema(&plan.inputs());
-            let names = NamePreserver::new(&plan);
-            let rewritten = plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                Ok(expr.transform_up(|expr| cast_decimals(expr, &schema))?.update_data(|expr| name.restore(expr)))
-            })?;
-            rewritten.map_data(LogicalPlan::recompute_schema)
-        };
-        plan.transform_up_with_subqueries(rewrite).data()
+        rewrite_expressions(plan, |expr, schema| expr.transform_up(|expr| cast_decimals(expr, schema)))
     }
 }
 

@@ -34,8 +34,11 @@ const NAMES: &[&str] = &[
 /// ksqlDB's names for where new sources begin.
 const OFFSET_RESET: [&str; 2] = ["auto.offset.reset", "ksql.streams.auto.offset.reset"];
 /// ksqlDB's settings for what is always so here, or needs no tuning. They may follow `ksql.streams.`.
-const WITHOUT_EFFECT: [&str; 7] = [
+const WITHOUT_EFFECT: [&str; 10] = [
     "cache.max.bytes.buffering",
+    "statestore.cache.max.bytes",
+    "ksql.suppress.buffer.size.bytes",
+    "ksql.query.push.v2.enabled",
     "commit.interval.ms",
     "num.stream.threads",
     "max.task.idle.ms",

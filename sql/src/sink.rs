@@ -3,15 +3,16 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use afterimage_model::{Catalog, Relation, Role, Type};
+use afterimage_model::{Catalog, Relation, Type};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use crate::columns::find_column;
 use crate::dialect::{error_here, take_word};
 use crate::error::nearest;
+use crate::formats::delimiter;
 use crate::options::{Environment, Options, Setting};
-use crate::{Settings, Shape, SourceSpec, SqlError};
+use crate::{Settings, Shape, SqlError};
 
 /// What to send, and where.
 #[derive(Clone, Debug)]
@@ -77,6 +78,8 @@ pub enum TopicValueFormat {
     Json,
     DebeziumJson,
     Avro,
+    /// One row of CSV, with this delimiter.
+    Delimited(u8),
 }
 
 /// Where one is `None`, the target's own default holds.
@@ -101,7 +104,8 @@ const KEY_FORMATS: [(&str, TopicKeyFormat); 4] = [
     ("AVRO", TopicKeyFormat::Avro),
     ("NONE", TopicKeyFormat::None),
 ];
-const VALUE_FORMATS: [(&str, TopicValueFormat); 3] = [
+const VALUE_FORMATS: [(&str, TopicValueFormat); 4] = [
+    ("DELIMITED", TopicValueFormat::Delimited(b',')),
     ("JSON", TopicValueFormat::Json),
     ("AVRO", TopicValueFormat::Avro),
     ("DEBEZIUM_JSON", TopicValueFormat::DebeziumJson),
@@ -138,52 +142,6 @@ pub(crate) fn parse(
     declare(name.value, relation, feed, Options::parse(parser, environment)?, settings)
 }
 
-/// ksqlDB's options that change nothing here.
-pub(crate) fn take_without_effect(options: &mut Options) -> Result<(), SqlError> {
-    for name in ["RETENTION_MS", "KEY_SCHEMA_FULL_NAME", "VALUE_SCHEMA_FULL_NAME", "VALUE_AVRO_SCHEMA_FULL_NAME"] {
-        options.take(name);
-    }
-    options.choice("WRAP_SINGLE_VALUE", &[("true", ())]).map(drop)
-}
-
-/// As in ksqlDB, a derived relation goes to a topic. `source` is its first, if it is to be published by default.
-pub(crate) fn implied(
-    relation: &Relation,
-    window: Option<Shape>,
-    mut options: Options,
-    source: Option<&SourceSpec>,
-    settings: &Settings,
-) -> Result<Option<SinkSpec>, SqlError> {
-    take_without_effect(&mut options)?;
-    if source.is_none() && !(options.has("KAFKA_TOPIC") && settings.get("kafka.bootstrap.servers").is_some()) {
-        let of_topic =
-            ["KAFKA_TOPIC", "FORMAT", "KEY_FORMAT", "VALUE_FORMAT", "VALUE_DELIMITER", "PARTITIONS", "REPLICAS"];
-        of_topic.into_iter().for_each(|name| _ = options.take(name));
-        return options.finish().map(|()| None);
-    }
-    options.imply("KAFKA_TOPIC", &relation.name.to_uppercase());
-    options.imply("PARTITIONS", "1");
-    let has_registry = settings.get("schema.registry.url").is_some();
-    if source.is_some_and(|source| source.format.is_avro()) && has_registry && !options.has("FORMAT") {
-        options.imply("VALUE_FORMAT", "AVRO");
-    }
-    let (mut keyed, window) = (relation.clone(), window.filter(|_| !options.has("KEY")));
-    keyed.schema.key.retain(|&at| window.is_none() || relation.schema.columns[at].role != Role::Window);
-    let key: Vec<_> = keyed.schema.message_key().into_iter().map(|at| &relation.schema.columns[at].ty).collect();
-    if is_primitive(&key) && !options.has("FORMAT") && !options.has("KEY") {
-        options.imply("KEY_FORMAT", "KAFKA");
-    }
-    let mut sink = declare(relation.name.clone(), &keyed, Feed::Rows, options, settings)?;
-    if let Destination::Topic(topic) = &mut sink.destination {
-        topic.key_in_value = topic.value_format == TopicValueFormat::DebeziumJson;
-        topic.window = window;
-    }
-    if window.is_some() {
-        sink.key.clone_from(&relation.schema.key);
-    }
-    Ok(Some(sink))
-}
-
 pub(crate) fn declare(
     name: String,
     relation: &Relation,
@@ -213,6 +171,9 @@ pub(crate) fn declare(
             settings.require("kafka.bootstrap.servers", &to)?;
             let key_types: Vec<_> = key.iter().map(|&column| &relation.schema.columns[column].ty).collect();
             let topic = parse_topic(&mut options, &to, &key_types, feed, relation.schema.is_stream(), settings)?;
+            if matches!(topic.value_format, TopicValueFormat::Delimited(_)) && !is_flat(relation) {
+                return Err(to.error("DELIMITED holds no array, map or struct; use JSON"));
+            }
             (Destination::Topic(topic), &KAFKA_COMPRESSIONS)
         }
         "MONGODB_COLLECTION" => {
@@ -280,7 +241,13 @@ fn parse_topic(
         return Err(to.error("a topic's name has up to 249 letters, digits, dots, dashes and underscores"));
     }
     let both = options.choice("FORMAT", &VALUE_FORMATS)?;
-    let value_format = options.choice("VALUE_FORMAT", &VALUE_FORMATS)?.or(both).unwrap_or(TopicValueFormat::Json);
+    let mut value_format = options.choice("VALUE_FORMAT", &VALUE_FORMATS)?.or(both).unwrap_or(TopicValueFormat::Json);
+    if let TopicValueFormat::Delimited(sign) = &mut value_format {
+        if both.is_some() && !key.is_empty() && !options.has("KEY_FORMAT") {
+            return Err(to.error("no key is written as DELIMITED; add KEY_FORMAT = 'KAFKA' or 'JSON'"));
+        }
+        *sign = options.take("VALUE_DELIMITER").map_or(Ok(*sign), |option| delimiter(&option))?;
+    }
     let is_debezium = value_format == TopicValueFormat::DebeziumJson;
     if is_debezium && (feed == Feed::Changes || is_stream) {
         return Err(to.error("DEBEZIUM_JSON carries a table's rows; send the table itself, or use JSON"));
@@ -313,7 +280,11 @@ fn parse_topic(
     })
 }
 
-fn is_primitive(key: &[&Type]) -> bool {
+pub(crate) fn is_flat(relation: &Relation) -> bool {
+    relation.schema.shown().iter().all(|column| !column.ty.is_nested())
+}
+
+pub(crate) fn is_primitive(key: &[&Type]) -> bool {
     matches!(key, [Type::String | Type::Bytes | Type::Int | Type::BigInt | Type::Double])
 }
 

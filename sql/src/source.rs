@@ -9,8 +9,8 @@ use crate::database::{self, TableName};
 use crate::files::{self, FileOptions};
 use crate::formats::{self, Spelling, ValueFormat};
 use crate::options::{Options, Setting};
-use crate::sink::take_without_effect;
-use crate::{MongoCollection, Settings, SqlError, mongodb};
+use crate::published::{TOPIC_OPTIONS, take_without_effect};
+use crate::{Listed, MongoCollection, Settings, SqlError, mongodb};
 
 /// How to read a source table.
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ pub struct SourceSpec {
 #[derive(Clone, Debug)]
 pub enum Origin {
     Generated(Generator),
+    /// The rows of `INSERT INTO ... VALUES`.
+    Listed(Vec<Listed>),
     MySql(TableName),
     Kafka {
         topic: String,
@@ -107,17 +109,45 @@ impl SourceSpec {
     /// Whether its messages are plain records, and not a database's changes.
     pub(crate) fn can_be_stream(&self) -> bool {
         !self.format.is_debezium()
-            && matches!(self.origin, Origin::Kafka { .. } | Origin::File { .. } | Origin::Generated(_))
+            && matches!(
+                self.origin,
+                Origin::Kafka { .. } | Origin::File { .. } | Origin::Generated(_) | Origin::Listed(_)
+            )
+    }
+
+    /// One that has no messages.
+    pub(crate) fn empty() -> Self {
+        Self {
+            origin: Origin::Listed(Vec::new()),
+            format: ValueFormat::Json,
+            spelling: Spelling::default(),
+            files: FileOptions::default(),
+            decimals: None,
+            time_column: None,
+            ignored: ColumnSet::default(),
+            rest: None,
+            snapshot_deletes: true,
+            snapshot_from: None,
+            settings: Settings::default(),
+        }
     }
 }
 
+/// With `is_listed`, the pipeline's own rows stand in for its topic.
 pub(crate) fn declare(
     mut options: Options,
+    is_listed: bool,
     settings: &Settings,
     folder: &Path,
     columns: impl FnOnce(&SourceSpec) -> Result<Schema, SqlError>,
 ) -> Result<Declared, SqlError> {
-    let origin = parse_origin(&mut options, settings, folder)?;
+    let origin = if is_listed {
+        TOPIC_OPTIONS.into_iter().for_each(|name| _ = options.take(name));
+        options.imply("VALUE_FORMAT", "JSON");
+        Some((Origin::Listed(Vec::new()), "INSERT".to_owned()))
+    } else {
+        parse_origin(&mut options, settings, folder)?
+    };
     let (format, mut spelling) = formats::parse(&mut options, folder)?;
     let files = files::Written::take(&mut options, origin.as_ref().map(|(origin, _)| origin))?;
     let decimals = [("precise", DecimalHandling::Precise), ("string", DecimalHandling::String)];
@@ -157,14 +187,10 @@ pub(crate) fn declare(
         origin,
         format,
         spelling,
-        files: FileOptions::default(),
         decimals,
-        time_column: None,
-        ignored: ColumnSet::default(),
-        rest: None,
         snapshot_deletes,
-        snapshot_from: None,
         settings: settings.clone(),
+        ..SourceSpec::empty()
     };
 
     let mut schema = columns(&spec)?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use afterimage_engine::Budget;
 use afterimage_history::{Reply, Request, Store};
 use afterimage_model::Catalog;
 use afterimage_query::QueryError;
@@ -43,7 +44,7 @@ fn catalog(store: &Store) -> anyhow::Result<Arc<Catalog>> {
 
 fn ask(store: &Store, request: Request, globals: &Globals) -> anyhow::Result<Outcome> {
     let state = globals.state_folder(store).ok();
-    print_replies(afterimage_engine::ask(store, request, state.as_deref(), globals.memory_bytes() / 2)?)
+    print_replies(afterimage_engine::ask(store, request, state.as_deref(), &Budget::within(globals.memory_bytes()))?)
 }
 
 /// There is one for each shard.

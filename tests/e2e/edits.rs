@@ -37,11 +37,11 @@ fn an_edit_needs_no_reread_and_publishes_only_the_difference() {
 }
 
 #[test]
-fn a_row_whose_expression_fails_is_set_aside_and_comes_back() {
+fn a_row_whose_expression_fails_has_null_and_is_noted() {
     let scratch = Scratch::new(STOCK);
     feed(&scratch, &[(1, 1), (2, 0), (4, 4)]);
     scratch.run_once(3);
-    assert_eq!(scratch.rows("SELECT * FROM shelf ORDER BY id"), json!([[1, 12], [4, 3]]));
+    assert_eq!(scratch.rows("SELECT * FROM shelf ORDER BY id"), json!([[1, 12], [2, null], [4, 3]]));
     assert_eq!(scratch.rows("SELECT relation, position FROM system.rejects"), json!([["shelf", "stock 2"]]));
     feed(&scratch, &[(2, 2)]);
     scratch.run_once(0);

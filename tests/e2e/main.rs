@@ -16,6 +16,7 @@ mod feeds;
 mod harness;
 mod kafka;
 mod kafka_capture;
+mod ksql;
 mod market;
 mod model;
 mod mongodb_source;

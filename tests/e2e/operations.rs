@@ -70,7 +70,7 @@ fn retention_keeps_present_rows_and_refuses_the_time_before() {
 }
 
 #[track_caller]
-fn assert_no_trace(shop: &Scratch, texts: &[&str]) {
+pub fn assert_no_trace(shop: &Scratch, texts: &[&str]) {
     for text in texts {
         let files = files_holding(&shop.path("data"), text);
         assert!(files.is_empty(), "{text} is in {files:?}");

@@ -6,7 +6,7 @@ use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
 use crate::harness::{Ran, Scratch};
-use crate::market::{PIPELINE, at, event, inputs, market, product};
+use crate::market::{at, event, market, product};
 
 #[test]
 fn a_derived_row_has_a_version_for_each_input_change_that_shows() {
@@ -47,14 +47,6 @@ fn published_follows_commits_and_not_source_time() {
         assert_eq!(price("now()"), json!([[7.0]]));
         assert_eq!(price("now() - INTERVAL '1 day'"), json!([]));
     }
-}
-
-#[test]
-fn a_row_whose_expression_fails_is_absent_from_the_past_too() {
-    let shop = inputs(&format!("{PIPELINE} CREATE TABLE odd AS SELECT id, 10 / (seller_id - 1) AS n FROM products;"));
-    shop.run_once(0);
-    assert_eq!(shop.rows(&format!("SELECT id FROM odd FOR SYSTEM_TIME AS OF '{}'", at(2))), json!([[2], [3]]));
-    assert_eq!(shop.rows("SELECT _valid_from FROM versions('odd') WHERE id = 1"), json!([[at(30)]]));
 }
 
 #[test]

@@ -78,18 +78,51 @@ fn a_generated_table_brings_its_columns() {
 }
 
 #[test]
-fn an_erasure_is_refused_only_where_an_aggregate_would_keep_values() {
-    let scratch = Scratch::new(
-        "CREATE TABLE sellers WITH (DATAGEN = 'shop.sellers'); CREATE TABLE kinds WITH (DATAGEN = 'shop.categories');
-         CREATE TABLE names AS SELECT tier, COLLECT_LIST(name) FROM sellers GROUP BY tier;",
-    );
-    scratch.run_once(0);
-    assert!(scratch.call(&["erase", "sellers", "1"]).stderr.contains("names would keep values"));
-    assert_eq!(scratch.call(&["erase", "kinds", "1"]).status, 0);
+fn a_push_query_looks_rows_up_in_tables() {
+    let scratch = Scratch::new(&format!(
+        "{CLICKS} CREATE TABLE pages (id STRING PRIMARY KEY, title STRING) WITH (FILE = 'pages', VALUE_FORMAT = 'JSON');"
+    ));
+    scratch.write("pages", r#"{"id": "home", "title": "Welcome"}"#);
+    ["cart", "home", "help"].into_iter().for_each(|page| click(&scratch, page));
+    let query = "SELECT c.page, p.title FROM clicks c LEFT JOIN pages p ON c.page = p.id EMIT CHANGES LIMIT 3";
     assert_eq!(
-        scratch.rows("SELECT MIN(id) FROM sellers UNION ALL SELECT MIN(id) FROM kinds ORDER BY 1"),
-        json!([[1], [2]])
+        scratch.rows(&format!("{FROM_START} {query}")),
+        json!([["cart", null], ["home", "Welcome"], ["help", null]])
     );
+}
+
+/// The number of entries in the state of a relation's operator.
+fn remembered(scratch: &Scratch, relation: &str) -> u64 {
+    let store = afterimage_history::Store::open(&scratch.path("data").to_string_lossy()).unwrap();
+    let snapshot = store.snapshot().unwrap().unwrap();
+    let state = snapshot.catalog().relations.iter().find(|state| state.name == format!("{relation}$state")).unwrap();
+    snapshot.checkpoint().status[&state.id].rows
+}
+
+#[test]
+fn state_does_not_grow_with_the_stream() {
+    let results = "k, COUNT_DISTINCT(ts), ARRAY_AGG(ts ORDER BY ts)";
+    let scratch = Scratch::new(&format!(
+        "CREATE STREAM s (k INT, ts BIGINT) WITH (FILE = 's', VALUE_FORMAT = 'JSON', TIMESTAMP = 'ts');
+         CREATE TABLE hops AS SELECT {results} FROM s
+           WINDOW HOPPING (SIZE 4 SECONDS, ADVANCE BY 2 SECONDS, RETENTION 10 SECONDS, GRACE PERIOD 1 SECOND) GROUP BY k;
+         CREATE TABLE bursts AS SELECT {results} FROM s WINDOW SESSION (1 SECOND, GRACE PERIOD 5 SECONDS) GROUP BY k;
+         CREATE STREAM met AS SELECT a.k FROM s a FULL JOIN s b WITHIN 2 SECONDS GRACE PERIOD 1 SECOND ON a.k = b.k + 1;
+         CREATE STREAM gaps AS SELECT LAG(ts, 2) OVER (PARTITION BY k) FROM s;"
+    ));
+    let sizes = [0..60, 60..600].map(|seconds| {
+        let lines = seconds.map(|second| format!("{}\n", json!({"k": second % 3, "ts": second * 1_000})));
+        scratch.append("s", lines.collect::<String>());
+        scratch.run_once(0);
+        ["hops", "bursts", "met", "gaps"].map(|relation| remembered(&scratch, relation))
+    });
+    assert!(sizes[0] == sizes[1] && sizes[0].iter().all(|size| (1..30).contains(size)), "{sizes:?}");
+    assert_eq!(scratch.rows("SELECT COUNT(*) FROM bursts"), json!([[600]]));
+    assert_eq!(scratch.rows("SELECT MIN(WINDOWSTART) FROM hops"), json!([[590_000]]));
+    for form in ["versions('hops')", "changes('bursts')", "diff('hops', now(), now())"] {
+        let refusal = scratch.try_rows(&format!("SELECT * FROM {form}")).unwrap_err();
+        assert!(refusal.contains("published("), "{refusal}");
+    }
 }
 
 #[test]
@@ -101,6 +134,30 @@ fn a_delimited_value_lacks_the_key_columns() {
     scratch.write("s", "{\"key\": \"x\", \"payload\": \"1,5\"}\n{\"key\": null, \"payload\": \"2,6\"}\n");
     scratch.run_once(0);
     assert_eq!(scratch.rows("SELECT a, k, ROWTIME FROM s ORDER BY a"), json!([[1, "x", 5], [2, null, 6]]));
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn inserted_records_are_published_in_the_formats_of_their_stream() {
+    let input = Topic::new(1);
+    let [merged, copied] = [(); 2].map(|()| Topic::named_on(&input.broker));
+    let scratch = Scratch::new(&format!(
+        "SET 'kafka.bootstrap.servers' = '{}';
+         CREATE STREAM notes (id STRING KEY, note STRING) WITH (KAFKA_TOPIC = '{}', VALUE_FORMAT = 'JSON');
+         CREATE STREAM merged (id STRING KEY, note STRING, n INT, none INT)
+           WITH (KAFKA_TOPIC = '{}', KEY_FORMAT = 'JSON', VALUE_FORMAT = 'DELIMITED', PARTITIONS = 1);
+         CREATE STREAM copied WITH (KAFKA_TOPIC = '{}') AS SELECT * FROM merged;
+         INSERT INTO merged SELECT id, note, 7 AS n, CAST(NULL AS INT) AS none FROM notes;",
+        input.broker, input.name, merged.name, copied.name
+    ));
+    let (key, value) = (Some("ann".to_owned()), Some(json!({"note": "a, \"b\""}).to_string()));
+    input.send([Message { partition: 0, key, value, time_ms: None }]);
+    scratch.run_once(0);
+    scratch.run_once(0);
+    for topic in [merged, copied] {
+        let sent = topic.messages().into_iter().map(|sent| (sent.key.unwrap(), sent.value.unwrap())).collect_vec();
+        assert_eq!(sent, [(r#""ann""#.into(), r#""a, ""b""",7,"#.into())]);
+    }
 }
 
 #[test]

@@ -21,6 +21,8 @@ pub struct Merge {
     pub fold_until: Option<Micros>,
     /// The prefix of keys to leave out, and whether their last deletes stay.
     pub erased: Option<(Key, bool)>,
+    /// Leaves out the keys that fold to a delete.
+    pub drops_deleted: bool,
 }
 
 impl Merge {
@@ -30,7 +32,7 @@ impl Merge {
         let retention = snapshot.catalog().get(relation).and_then(|relation| relation.retention_micros);
         let fold_until = retention.filter(|_| runs.start == 0).map(|kept| time::now().saturating_sub(kept));
         let table = table.with_runs(table.runs[runs].iter().cloned()).uncached();
-        Some(Self { relation, table, effort, fold_until, erased: None })
+        Some(Self { relation, table, effort, fold_until, erased: None, drops_deleted: false })
     }
 
     /// `None` for a relation with no runs.
@@ -107,6 +109,9 @@ impl Merge {
             let first = versions.start + old.saturating_sub(1);
             if old > 1 {
                 *published_horizon = (*published_horizon).max(Some(commit_times[first]));
+            }
+            if self.drops_deleted && old == versions.len() && ops[first] == Op::Delete {
+                continue;
             }
             let is_base = |at: usize| old > 1 && at == first && ops[at] == Op::Update;
             kept.extend((first..versions.end).map(|at| (at as u32, is_base(at))));

@@ -15,7 +15,7 @@ use crate::{Result, chain};
 pub enum Purge {
     /// Every version of the keys with this prefix. Where the store has sinks, the last delete stays for them to send.
     Keys(RelationId, Key),
-    /// All but the last state of each key.
+    /// All but the last state of each key. Where the store has no sinks, nothing stays of a deleted one.
     Past(RelationId),
 }
 
@@ -26,7 +26,10 @@ pub fn purge(head: &Head, purges: &[Purge]) -> Result<()> {
         let Some(mut merge) = Merge::of_all(&head.snapshot(), *id, Effort::Full) else { continue };
         match purge {
             Purge::Keys(_, prefix) => merge.erased = Some((prefix.clone(), keeps_deletes)),
-            Purge::Past(_) => merge.fold_until = Some(head.snapshot().committed_at()),
+            Purge::Past(_) => {
+                merge.fold_until = Some(head.snapshot().committed_at());
+                merge.drops_deleted = !keeps_deletes;
+            }
         }
         merge.run(head, &AtomicBool::new(false))?;
     }

@@ -1,5 +1,4 @@
-//! Expressions as operators run them. As in ksqlDB, one that fails on a row gives NULL; the row is also noted among
-//! the rejects.
+//! Expressions as operators run them: a row on which one fails is noted among the rejects.
 
 use afterimage_model::{Column, Key, Row, RowBuilder, Type, key};
 use afterimage_sql::JoinPlan;
@@ -11,8 +10,7 @@ use parking_lot::Mutex;
 use crate::program::{Frame, Program, isolate_failures};
 
 pub(super) struct Terms {
-    together: Program,
-    apart: Vec<Program>,
+    program: Program,
     pub types: Vec<Type>,
 }
 
@@ -22,37 +20,32 @@ pub(super) type Failure = (usize, String);
 impl Terms {
     pub fn new<'a>(scope: &JoinPlan, exprs: impl IntoIterator<Item = &'a Expr>) -> Result<Self> {
         let exprs = exprs.into_iter().collect_vec();
-        Ok(Self {
-            together: Program::new(scope, &exprs)?,
-            apart: exprs.iter().map(|expr| Program::new(scope, &[expr])).try_collect()?,
-            types: scope.types_of(exprs.iter().copied())?,
-        })
+        Ok(Self { program: Program::new(scope, &exprs)?, types: scope.types_of(exprs.iter().copied())? })
     }
 
     pub fn rows(&self, frame: &Frame, failures: &mut Vec<Failure>) -> Vec<Row> {
-        self.together.rows(frame).unwrap_or_else(|_| self.rows_apart(frame, failures))
+        self.program.rows(frame).unwrap_or_else(|_| self.rows_with_failures(frame, failures))
     }
 
     /// Whether the one term is true, for each row.
     pub fn test(&self, frame: &Frame, failures: &mut Vec<Failure>) -> Vec<bool> {
         let is_true = |row: &Row| row.cell(0).is_some_and(|bytes| !bytes.is_empty());
-        self.together.test(frame).unwrap_or_else(|_| self.rows_apart(frame, failures).iter().map(is_true).collect())
+        self.program
+            .test(frame)
+            .unwrap_or_else(|_| self.rows_with_failures(frame, failures).iter().map(is_true).collect())
     }
 
-    fn rows_apart(&self, frame: &Frame, failures: &mut Vec<Failure>) -> Vec<Row> {
+    fn rows_with_failures(&self, frame: &Frame, failures: &mut Vec<Failure>) -> Vec<Row> {
         let (places, failures) = ((0..frame.len).collect_vec(), Mutex::new(failures));
-        let null = |&at: &usize, error: datafusion::error::DataFusionError| {
+        let failed = |&at: &usize, error: datafusion::error::DataFusionError| {
             failures.lock().push((at, error.find_root().message().into_owned()));
-            let mut row = RowBuilder::default();
-            row.null();
-            Ok(vec![row.finish()])
+            self.program.or_null().rows(&frame.take(&[at])).or_else(|_| {
+                let mut nulls = RowBuilder::default();
+                self.types.iter().for_each(|_| nulls.null());
+                Ok(vec![nulls.finish()])
+            })
         };
-        let mut rows = vec![RowBuilder::default(); frame.len];
-        for program in &self.apart {
-            let cells = isolate_failures(&places, &|places| program.rows(&frame.take(places)), &null);
-            rows.iter_mut().zip(cells.unwrap_or_default()).for_each(|(row, cell)| row.sequence(cell.bytes()));
-        }
-        rows.iter_mut().map(RowBuilder::finish).collect()
+        isolate_failures(&places, &|places| self.program.rows(&frame.take(places)), &failed).unwrap_or_default()
     }
 
     /// Its values as the columns of a row, for messages.

@@ -87,23 +87,13 @@ impl Derived {
     }
 
     /// The query as written, where DataFusion runs it better for one instant: it pushes filters into every side of a
-    /// join that multiplies rows. It would stop at a failing row, though, where the pipeline has set that row aside.
+    /// join that multiplies rows.
     pub fn for_datafusion(&self) -> Option<&LogicalPlan> {
-        let joins = self.steps.iter().flat_map(|step| step.programs().chain(&step.right));
-        let may_fail = joins.chain(&self.filter).chain(self.checks()).any(|program| program.may_fail);
-        (self.multiplies() && !may_fail).then_some(&self.logical)
+        self.multiplies().then_some(&self.logical)
     }
 
     fn multiplies(&self) -> bool {
         self.steps.iter().any(|step| !step.to_one)
-    }
-
-    /// The outputs that decide whether a row is there at all, since they may fail.
-    fn checks(&self) -> impl Iterator<Item = &Program> {
-        self.outputs.iter().filter_map(|output| match output {
-            Output::Computed(program) if program.may_fail => Some(program),
-            _ => None,
-        })
     }
 
     /// For each input, the columns to read for these outputs; `None` for a left join that changes nothing of them.
@@ -116,13 +106,13 @@ impl Derived {
                 Output::Computed(program) => read.extend(&program.reads),
             }
         }
-        read.extend(self.filter.iter().chain(self.checks()).flat_map(|program| &program.reads));
+        read.extend(self.filter.iter().flat_map(|program| &program.reads));
         let own = |read: &BTreeSet<usize>, input: &Input| {
             read.range(input.columns.clone()).map(|column| column - input.columns.start).collect_vec()
         };
         let mut needs = Vec::new();
         for (step, input) in self.steps.iter().zip(&self.inputs[1..]).rev() {
-            let harmless = step.keeps_unmatched && step.to_one && !step.programs().any(|program| program.may_fail);
+            let harmless = step.keeps_unmatched && step.to_one;
             if harmless && own(&read, input).is_empty() {
                 needs.push(None);
                 continue;
@@ -139,7 +129,6 @@ impl Derived {
     /// Turns the joined inputs into the table.
     pub fn finish(self: &Arc<Self>, mut joined: Timeline) -> Result<Timeline> {
         self.filter.iter().try_for_each(|filter| filter.filter(&mut joined))?;
-        self.checks().try_for_each(|check| check.run_or_drop(&mut joined).map(drop))?;
         let mut table = Timeline { values: Arc::new(Projected(Arc::clone(self), joined.values)), ..joined };
         if self.multiplies() {
             self.regroup(&mut table)?;

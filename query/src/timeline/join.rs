@@ -66,7 +66,7 @@ impl<'a> SideBuilder<'a> {
         }
         let values = Arc::new(Held { columns, null_row: self.spans.len() as u32 });
         let mut held = Timeline { spans: self.spans, values: Arc::clone(&values) as _, causes: None };
-        let index = Index::build(&join_values(&step.right, &mut held)?, &mut held.spans)?;
+        let index = Index::build(&join_values(&step.right, &held)?, &mut held.spans)?;
         Ok(Side { spans: held.spans, index, values, causes: Causes::concat(self.causes.iter())? })
     }
 }
@@ -79,15 +79,9 @@ impl Values for Held {
     }
 }
 
-/// One array for each program, with a row for each span that is left.
-pub fn join_values(programs: &[super::program::Program], timeline: &mut Timeline) -> Result<Vec<ArrayRef>> {
-    loop {
-        let before = timeline.spans.len();
-        let values = programs.iter().map(|program| program.run_or_drop(timeline)).try_collect()?;
-        if timeline.spans.len() == before {
-            return Ok(values);
-        }
-    }
+/// One array for each program, with a row for each span.
+pub fn join_values(programs: &[super::program::Program], timeline: &Timeline) -> Result<Vec<ArrayRef>> {
+    programs.iter().map(|program| program.run_on(timeline)).collect()
 }
 
 pub struct Join<'a> {

@@ -151,7 +151,7 @@ impl Reader {
             return each(derived.finish(left)?);
         };
         let step = &derived.steps[at];
-        let values = join_values(&step.left, &mut left)?;
+        let values = join_values(&step.left, &left)?;
         let side = right.side(step, &values)?;
         let join = Join { step, side: &side, first_right: derived.inputs[at + 1].columns.start };
         join.run(&left, &values, &mut |joined| self.join_from(at + 1, derived, rights, joined, each))

@@ -29,7 +29,7 @@ fn status(snapshot: &Snapshot, inputs: &Inputs) -> Result<Value> {
     let (catalog, inputs) = &mut *inputs.lock();
     if catalog != snapshot.catalog() {
         *catalog = Arc::clone(snapshot.catalog());
-        *inputs = catalog.declared().map(|relation| inputs_of(catalog, relation)).collect();
+        *inputs = catalog.declared().map(|relation| inputs_of(catalog, relation).unwrap_or_default()).collect();
     }
     let tables = catalog.declared().zip(inputs.iter()).map(|(relation, inputs)| {
         let status = snapshot.checkpoint().status.get(&relation.id).cloned().unwrap_or_default();

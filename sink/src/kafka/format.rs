@@ -59,10 +59,16 @@ pub(super) fn of_keys(topic: &Topic, shape: &Arc<Shape>, settings: &Settings) ->
 }
 
 pub(super) fn of_values(topic: &Topic, shape: &Arc<Shape>, settings: &Settings) -> Result<Box<dyn Format>> {
-    let row = object(topic, shape, |at| topic.key_in_value || !shape.sent.key.contains(&at));
+    let is_written = |at: usize| topic.key_in_value || !shape.sent.key.contains(&at);
+    let row = object(topic, shape, is_written);
     Ok(match topic.value_format {
         TopicValueFormat::Avro => Box::new(Avro::of_values(topic, shape, settings)?),
         TopicValueFormat::Json => Box::new(JsonValue(row)),
+        TopicValueFormat::Delimited(delimiter) => {
+            let types =
+                shape.sent.columns.iter().enumerate().map(|(at, column)| is_written(at).then(|| column.ty.clone()));
+            Box::new(Delimited { types: types.collect(), delimiter })
+        }
         TopicValueFormat::DebeziumJson => Box::new(Debezium::new(row, shape)),
     })
 }
@@ -150,6 +156,33 @@ struct JsonValue(ObjectWriter);
 impl Format for JsonValue {
     fn encode(&self, item: &Item) -> Result<Option<Vec<u8>>, String> {
         Ok((item.op != Op::Delete).then(|| written(|out| self.0.write(out, &item.row))))
+    }
+}
+
+/// One row of CSV, with times as ksqlDB's numbers. NULL is an empty field.
+struct Delimited {
+    /// Of the columns that are written.
+    types: Vec<Option<Type>>,
+    delimiter: u8,
+}
+
+impl Format for Delimited {
+    fn encode(&self, item: &Item) -> Result<Option<Vec<u8>>, String> {
+        let fields = item.row.cells().zip(&self.types).filter_map(|(cell, ty)| {
+            let text = match (cell, ty.as_ref()?) {
+                (None, _) => return Some(String::new()),
+                (Some(bytes), Type::String | Type::Json) => cell::string(bytes).to_owned(),
+                (_, ty) => String::from_utf8_lossy(&written(|out| json::write_value(out, cell, ty, Spelling::Ksql)))
+                    .replace('"', ""),
+            };
+            let is_plain = !text.is_empty() && !text.contains([char::from(self.delimiter), '"', '\r', '\n']);
+            Some(if is_plain { text } else { format!("\"{}\"", text.replace('"', "\"\"")) })
+        });
+        Ok((item.op != Op::Delete).then(|| fields.map(String::into_bytes).collect::<Vec<_>>().join(&self.delimiter)))
+    }
+
+    fn digest(&self, value: &[u8]) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(value)
     }
 }
 

@@ -5,7 +5,9 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::markers::WITHIN;
+use crate::columns::parse_type;
 use crate::dialect::{error_here, parser, take_word, take_words};
+use crate::session::DESCRIBED_TYPE;
 use crate::{Shape, SqlError, Window};
 
 const DAY: i64 = 86_400_000;
@@ -46,6 +48,18 @@ impl Clauses {
                 window = Some(parse_window(source)?);
             } else if word(source, 0) == "WITHIN" && word(source, 1) != "GROUP" && starts_length(source) {
                 tokens.extend(parse_within(source)?.into_iter().map(|token| TokenWithSpan::new(token, span)));
+            } else if is_next(source, "AS", &["ARRAY", "MAP", "STRUCT"])
+                && source.peek_nth_token_ref(2).token == Token::Lt
+            {
+                tokens.push(source.next_token());
+                let described = serde_json::to_string(&parse_type(source, &[])?).unwrap_or_default();
+                let ty = [
+                    Token::make_word(DESCRIBED_TYPE, None),
+                    Token::LParen,
+                    Token::SingleQuotedString(described),
+                    Token::RParen,
+                ];
+                tokens.extend(ty.map(|token| TokenWithSpan::new(token, span)));
             } else {
                 let token = source.next_token();
                 depth = (depth + usize::from(token.token == Token::LParen))

@@ -25,7 +25,7 @@ const SHARED: &[Macro] = &[
     ("instr", "instr($1, $2, $3, 1)"),
     ("encode", "from_bytes(to_bytes($1, $2), $3)"),
     ("array_length", "CAST(array_length($1) AS INT)"),
-    ("array_remove", "array_remove_all($1, $2)"),
+    ("array_remove", "CASE WHEN $2 IS NULL THEN array_compact($1) ELSE array_remove_all($1, $2) END"),
     ("array_sort", "array_sort($1, 'ASC', 'NULLS LAST')"),
     ("array_sort", "array_sort($1, $2, 'NULLS LAST')"),
     ("array_join", "array_to_string($1, ',', 'null')"),
@@ -68,6 +68,7 @@ const IN_QUERIES: &[Macro] = &[
     ("latest_by_offset", "by_offset(array_agg($1 ORDER BY _row), true, $2, $3)"),
     ("earliest_by_offset", "by_offset(array_agg($1 ORDER BY _row), false, $2)"),
     ("earliest_by_offset", "by_offset(array_agg($1 ORDER BY _row), false, $2, $3)"),
+    ("histogram", "count_items(array_agg(CAST($1 AS STRING)))"),
     ("topk", "by_offset(array_agg($1 ORDER BY $1 DESC), false, $2)"),
     ("topkdistinct", "by_offset(array_agg(DISTINCT $1 ORDER BY $1 DESC), false, $2)"),
 ];
@@ -80,9 +81,9 @@ const LONGEST_REPEATED: usize = 1 << 14;
 pub(crate) fn expand_shared(statement: &mut Statement) {
     expand(statement, SHARED);
     _ = visit_expressions_mut(statement, |expr| {
-        // DataFusion's own is quicker, and differs only for a start below 0.
+        // DataFusion's own is quicker, and differs only for a start below 1.
         if let Expr::Substring { expr: text, substring_from: Some(start), substring_for, .. } = expr
-            && !matches!(start.as_ref(), Expr::Value(value) if matches!(value.value, Value::Number(..)))
+            && !matches!(start.as_ref(), Expr::Value(value) if matches!(&value.value, Value::Number(start, _) if start != "0"))
         {
             let template =
                 if substring_for.is_some() { "substring_from($1, $2, $3)" } else { "substring_from($1, $2)" };
@@ -151,7 +152,12 @@ fn expansion(call: &Function, macros: &[Macro]) -> Option<Expr> {
         _ => None,
     });
     let mut arguments: Vec<_> = arguments.collect::<Option<_>>()?;
-    if template.matches("$1").count() > 1 && arguments[0].to_string().len() > LONGEST_REPEATED {
+    let is_repeated = |number: usize| template.matches(&format!("${number}")).count() > 1;
+    if arguments
+        .iter()
+        .zip(1..)
+        .any(|(argument, number)| is_repeated(number) && argument.to_string().len() > LONGEST_REPEATED)
+    {
         return None;
     }
     if TAKE_A_UNIT.contains(&name.as_str()) && matches!(arguments[0], Expr::Identifier(_)) {

@@ -1,18 +1,21 @@
 //! Names a derived relation's columns as ksqlDB does, and spells its pseudo-columns for DataFusion.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use afterimage_model::stream::{ROWKEY, WINDOW_BOUNDS};
-use afterimage_model::{Catalog, Relation};
+use afterimage_model::{Catalog, Column, Relation, Type};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, GroupByExpr, Ident, JoinConstraint, JoinOperator, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, TableFactor, WildcardAdditionalOptions, visit_expressions_mut,
+    AccessExpr, BinaryOperator, Expr, GroupByExpr, Ident, JoinConstraint, JoinOperator, ObjectName, Query, Select,
+    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Subscript, TableFactor, Value, WildcardAdditionalOptions,
+    visit_expressions_mut, visit_relations,
 };
 
 use super::macros::fill;
 use super::{Clauses, markers};
 use crate::SqlError;
-use crate::names::{accessed_field, last_name};
+use crate::dialect::ALL_FIELDS;
+use crate::names::{accessed_field, last_name, text_of};
 
 /// Starts the name of an item that carries a `PARTITION BY` expression through planning.
 pub(crate) const PARTITION_ITEM: &str = "__partition_";
@@ -20,7 +23,17 @@ pub(crate) const PARTITION_ITEM: &str = "__partition_";
 /// A relation in `FROM`, after the name that it has there.
 type Source<'a> = (String, &'a Relation);
 
+/// Whether the query can only have been written for ksqlDB, and so gets its names and its functions.
+pub(crate) fn is_ksql(query: &Query, clauses: &Clauses, catalog: &Catalog) -> bool {
+    let stop_at_stream = |name: &ObjectName| match catalog.find(&last_name(name)) {
+        Some(relation) if relation.schema.is_stream() => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    clauses.emit.is_some() || visit_relations(query, stop_at_stream).is_break()
+}
+
 pub(crate) fn name_columns(query: &mut Query, clauses: &Clauses, catalog: &Catalog) -> Result<(), SqlError> {
+    let is_ksql = is_ksql(query, clauses, catalog);
     let SetExpr::Select(select) = query.body.as_mut() else {
         return match clauses.window.is_some() || clauses.partition_by.is_some() {
             true => Err(SqlError::new("WINDOW and PARTITION BY belong to one SELECT; make the union a stream first")),
@@ -32,21 +45,27 @@ pub(crate) fn name_columns(query: &mut Query, clauses: &Clauses, catalog: &Catal
     {
         *group = std::mem::take(parts);
     }
+    // In ksqlDB a number is a constant, and not a place in the select list.
+    if let GroupByExpr::Expressions(group, _) = &mut select.group_by
+        && let [constant @ Expr::Value(_)] = group.as_mut_slice()
+        && let Some(place) = select.projection.iter().position(|item| expression(item) == Some(constant))
+    {
+        *constant = Expr::value(Value::Number((place + 1).to_string(), false));
+    }
     // `*` takes in a new key.
     if select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_))) {
         let is_selected = |part: &Expr| {
             matches!(part, Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_))
-                || select.projection.iter().any(|item| {
-                    matches!(item, SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } if expr == part)
-                })
+                || select.projection.iter().any(|item| expression(item) == Some(part))
         };
         let new: Vec<_> = clauses.partition_by.iter().flatten().filter(|part| !is_selected(part)).cloned().collect();
         select.projection.splice(0..0, new.into_iter().map(SelectItem::UnnamedExpr));
     }
     let sources = sources(select, catalog);
-    // A join of tables in plain SQL keeps SQL's names.
-    let is_ksql = clauses.emit.is_some() || sources.iter().any(|(_, relation)| relation.schema.is_stream());
-    if is_ksql && sources.len() > 1 {
+    select.projection =
+        std::mem::take(&mut select.projection).into_iter().flat_map(|item| spread_fields(item, &sources)).collect();
+    // A join of tables in plain SQL keeps SQL's names, if those will do.
+    if sources.len() > 1 && (is_ksql || has_clashing_names(select, &sources)) {
         name_joined(select, &sources);
     }
     name_expressions(select, &sources);
@@ -83,6 +102,70 @@ fn sources<'a>(select: &Select, catalog: &'a Catalog) -> Vec<Source<'a>> {
     sources.collect::<Option<_>>().unwrap_or_default()
 }
 
+fn expression(item: &SelectItem) -> Option<&Expr> {
+    match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    }
+}
+
+/// `s->*` stands for each field of `s`.
+fn spread_fields(item: SelectItem, sources: &[Source<'_>]) -> Vec<SelectItem> {
+    let spread = || {
+        let SelectItem::UnnamedExpr(Expr::CompoundFieldAccess { root, access_chain }) = &item else { return None };
+        let steps = access_chain.iter().map(|step| match step {
+            AccessExpr::Dot(name) => Some(name.to_string()),
+            AccessExpr::Subscript(Subscript::Index { index }) => text_of(index).map(str::to_owned),
+            AccessExpr::Subscript(_) => None,
+        });
+        let mut path: Vec<_> = std::iter::once(Some(root.to_string())).chain(steps).collect::<Option<_>>()?;
+        path.pop_if(|last| last == ALL_FIELDS)?;
+        let source = matches!(access_chain[0], AccessExpr::Dot(_)).then(|| path.remove(0));
+        let holders =
+            sources.iter().filter(|(name, _)| source.as_ref().is_none_or(|source| source.eq_ignore_ascii_case(name)));
+        let fields = holders.into_iter().find_map(|(_, relation)| {
+            path.iter().try_fold(&relation.schema.columns, |fields, name| {
+                match &fields[Column::find(fields, name.trim_matches(['`', '"']))?].ty {
+                    Type::Struct(inner) => Some(inner),
+                    _ => None,
+                }
+            })
+        })?;
+        let select = |field: &Column| {
+            let (root, mut access_chain) = (root.clone(), access_chain[..access_chain.len() - 1].to_vec());
+            let index = Expr::value(Value::SingleQuotedString(field.name.clone()));
+            access_chain.push(AccessExpr::Subscript(Subscript::Index { index }));
+            SelectItem::UnnamedExpr(Expr::CompoundFieldAccess { root, access_chain })
+        };
+        Some(fields.iter().map(select).collect())
+    };
+    spread().unwrap_or_else(|| vec![item])
+}
+
+fn has_clashing_names(select: &Select, sources: &[Source<'_>]) -> bool {
+    let all_of = |(_, relation): &Source<'_>| {
+        relation.schema.shown().iter().map(|column| column.name.clone()).collect::<Vec<_>>()
+    };
+    let names = select.projection.iter().flat_map(|item| match item {
+        SelectItem::Wildcard(options) if options.to_string().is_empty() => sources.iter().flat_map(all_of).collect(),
+        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options)
+            if options.to_string().is_empty() =>
+        {
+            sources
+                .iter()
+                .filter(|(source, _)| source.eq_ignore_ascii_case(&last_name(name)))
+                .flat_map(all_of)
+                .collect()
+        }
+        SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
+            parts.last().map(|name| name.value.clone()).into_iter().collect()
+        }
+        _ => Vec::new(),
+    });
+    let mut seen = HashSet::new();
+    !names.into_iter().all(|name| seen.insert(name.to_uppercase()))
+}
+
 /// In a join, `*` and any column that two sources have take their source's name as a prefix.
 fn name_joined(select: &mut Select, sources: &[Source<'_>]) {
     let prefixed = |source: &str, column: &str| {
@@ -97,8 +180,17 @@ fn name_joined(select: &mut Select, sources: &[Source<'_>]) {
         let holders = sources.iter().filter_map(|(_, relation)| Some((relation, relation.schema.find(column)?)));
         holders.map(|(relation, at)| if at < relation.schema.shown().len() { 1 } else { 2 }).sum::<usize>() > 1
     };
+    // A full join's key is neither side's column, so `*` brings it in.
+    let is_full = select
+        .from
+        .iter()
+        .filter_map(|from| from.joins.last())
+        .any(|join| matches!(join.join_operator, JoinOperator::FullOuter(JoinConstraint::On(_))));
+    let key = is_full.then(|| SelectItem::UnnamedExpr(Expr::Identifier(Ident::new(ROWKEY))));
     let items = std::mem::take(&mut select.projection).into_iter().flat_map(|item| match &item {
-        SelectItem::Wildcard(options) if is_plain(options) => sources.iter().flat_map(all_of).collect(),
+        SelectItem::Wildcard(options) if is_plain(options) => {
+            key.clone().into_iter().chain(sources.iter().flat_map(all_of)).collect()
+        }
         SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options)
             if is_plain(options) =>
         {

@@ -23,7 +23,11 @@ impl Spreader {
         let homes = feeders(flow).into_iter().map(|feeder| self.homes[&feeder.inputs[0].table].clone()).collect_vec();
 
         let (own_home, needed) = match meetings.as_slice() {
-            [] => (homes.iter().find(|home| **home != Home::First).unwrap_or(&Home::First).clone(), None),
+            [] => match homes.iter().find(|home| **home != Home::First) {
+                // An input's columns have other places here, where they could pass for a reader's group.
+                Some(Home::Hash(_)) => (Home::Hash(own.key.clone()), None),
+                home => (home.cloned().unwrap_or(Home::First), None),
+            },
             [traced] if traced.len() == homes.len() && homes.iter().any(|home| *home != Home::First) => {
                 let is_shared = |place: &usize| traced.iter().all(|columns| columns[*place].is_some());
                 let places = (0..traced[0].len()).filter(is_shared).collect_vec();

@@ -6,6 +6,7 @@
 mod aggregates;
 mod flatten;
 mod lookups;
+mod merges;
 mod streams;
 mod unions;
 
@@ -19,6 +20,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use datafusion::sql::sqlparser::tokenizer::Location;
 
 pub(crate) use self::flatten::Flat;
+pub(crate) use self::merges::{add_branch, merged, merged_into};
 use crate::columns::add_column;
 use crate::ksql::{Clauses, markers};
 use crate::{
@@ -107,38 +109,22 @@ impl<'a> Stager<'a> {
     }
 
     /// All stages, with `last` as the relation itself. An operator is followed by the relation that holds its state.
-    pub fn into_tables(mut self, last: Table) -> Vec<Table> {
+    pub fn into_tables(self, last: Option<Table>) -> Vec<Table> {
         let mut tables = Vec::new();
-        for table in std::mem::take(&mut self.stages).into_iter().chain([last]) {
-            let state = table.body.operator().map(|operator| {
-                let schema = Schema { columns: vec![Column::new("value", Type::Bytes)], key: Vec::new() };
-                self.internal(format!("{}$state", table.relation.name), schema, Body::State, &columns_read(operator))
-            });
+        for table in self.stages.into_iter().chain(last) {
+            let state = table.body.operator().map(|_| state_of(&table, self.name, &self.words));
             tables.push(table);
             tables.extend(state);
         }
         tables
     }
 
-    fn internal(&self, name: String, schema: Schema, body: Body, reads: &str) -> Table {
-        let fingerprint =
-            format!("{:032x}", xxhash_rust::xxh3::xxh3_128(format!("{}\n{reads}", self.words).as_bytes()));
-        let definition = Definition::Internal { owner: self.name.to_owned(), fingerprint };
-        let relation = Relation {
-            id: RelationId::default(),
-            name,
-            schema,
-            definition,
-            retention_micros: Some(INTERNAL_RETENTION),
-        };
-        Table { relation, body, at: self.at }
-    }
-
     /// Adds an internal relation, and gives a use of it.
     fn add_stage(&mut self, schema: Schema, body: Body) -> Input {
         let name = format!("{}${}", self.name, self.inputs);
         let input = self.input(&name, schema.clone());
-        self.stages.push(self.internal(name, schema, body, ""));
+        let relation = internal(name, schema, self.name, fingerprint(&self.words, ""));
+        self.stages.push(Table { relation, body, at: self.at });
         input
     }
 
@@ -213,6 +199,23 @@ impl<'a> Stager<'a> {
         }
         plan.inputs().into_iter().try_for_each(|input| self.check_markers(input))
     }
+}
+
+/// The relation that holds the state of an operator's table.
+fn state_of(table: &Table, owner: &str, words: &str) -> Table {
+    let schema = Schema { columns: vec![Column::new("value", Type::Bytes)], key: Vec::new() };
+    let fingerprint = fingerprint(words, &table.body.operator().map(columns_read).unwrap_or_default());
+    let relation = internal(format!("{}$state", table.relation.name), schema, owner, fingerprint);
+    Table { relation, body: Body::State, at: table.at }
+}
+
+fn internal(name: String, schema: Schema, owner: &str, fingerprint: String) -> Relation {
+    let definition = Definition::Internal { owner: owner.to_owned(), fingerprint };
+    Relation { id: RelationId::default(), name, schema, definition, retention_micros: Some(INTERNAL_RETENTION) }
+}
+
+fn fingerprint(words: &str, reads: &str) -> String {
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(format!("{words}\n{reads}").as_bytes()))
 }
 
 /// The columns that an operator reads, with their types. Its state is laid out by them.

@@ -212,9 +212,15 @@ pub(super) fn finish(
     }
     let mut columns = named_columns(names, stream.flow.types()?)?;
     stream.key_places().into_iter().for_each(|at| columns[at].role = Role::MessageKey);
-    let (schema, mut flow) = (Schema::stream(columns), stream.flow);
+    let schema = Schema::stream(columns);
+    let time = time(&schema)?;
+    timed(schema, stream.flow, time)
+}
+
+/// Appends the flow's rows to a stream of `schema`.
+pub(super) fn timed(schema: Schema, mut flow: Flow, time: Option<TimeColumn>) -> Result<Staged> {
     let own_rowtime = schema.find(ROWTIME).filter(|&at| at < flow.outputs.len());
-    let time = time(&schema)?.or(own_rowtime.map(|column| TimeColumn { column, pattern: None }));
+    let time = time.or(own_rowtime.map(|column| TimeColumn { column, pattern: None }));
     let time = time.map(|TimeColumn { column, pattern }| {
         let call = |name: &str, arguments| base_session().scalar_functions()[name].call(arguments);
         let value = flow.outputs.get(column).ok_or_else(|| SqlError::new("TIMESTAMP must name a selected column"))?;

@@ -50,6 +50,24 @@ fn shards_give_a_single_writers_answers_through_edits_and_truncates() {
 
 #[test]
 #[ignore = "needs tests/servers"]
+fn inserted_and_widened_streams_are_grouped_across_shards() {
+    let mut market = Market::new(
+        "CREATE STREAM notes (seller_id INT) WITH (FILE = 'notes', VALUE_FORMAT = 'JSON');
+         CREATE STREAM steps AS SELECT seller_id, LAG(visitor) OVER (PARTITION BY visitor) AS again FROM views;
+         CREATE STREAM wide AS SELECT 0 AS a, 1 AS b, 2 AS c, 3 AS d, 4 AS e, seller_id FROM steps;
+         CREATE TABLE by_last AS SELECT seller_id, count(*) FROM wide GROUP BY seller_id;
+         CREATE TABLE noted AS SELECT seller_id, count(*) FROM notes GROUP BY seller_id;
+         INSERT INTO notes SELECT seller_id FROM steps;
+         INSERT INTO notes SELECT s.id FROM views v JOIN sellers s ON v.visitor = s.id;",
+    );
+    market.scratch.write("notes", "{\"seller_id\": 1}\n{\"seller_id\": 99}\n");
+    market.trade(200);
+    market.done("cut", &["run", "pipeline.sql", "--once", "--shards", "4"]);
+    market.assert_like_single("cut", &["SELECT * FROM by_last", "SELECT * FROM noted"]);
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
 fn a_store_is_resharded_and_goes_on() {
     let mut market = Market::new("");
     market.trade(800);

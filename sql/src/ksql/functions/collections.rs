@@ -1,5 +1,7 @@
 //! Arrays and maps, and the one function of numbers.
 
+use std::collections::BTreeMap;
+
 use afterimage_model::{Column, RowBuilder, Type, cell};
 
 use super::Takes::{Any, Boolean, Double, Text};
@@ -40,6 +42,22 @@ pub(super) const ALL: &[Definition] = &[
             if call.cells.iter().any(Option::is_some) {
                 out.map(|out| call.cells.iter().flatten().for_each(|map| out.sequence(map)));
             }
+            Ok(())
+        },
+    ),
+    define(
+        "count_items",
+        (&[Any], 1),
+        |_| Some(Type::Map(Box::new(Type::BigInt))),
+        |call, out| {
+            let mut counts = BTreeMap::<_, i128>::new();
+            cell::sequence(call.bytes(0)).flatten().for_each(|item| *counts.entry(item).or_default() += 1);
+            out.map(|out| {
+                for (item, count) in counts {
+                    out.bytes(item);
+                    out.integer(count);
+                }
+            });
             Ok(())
         },
     ),

@@ -1,6 +1,6 @@
 //! Text that holds JSON.
 
-use afterimage_model::{RowBuilder, text};
+use afterimage_model::{RowBuilder, Type, text};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
@@ -27,6 +27,19 @@ pub(super) const ALL: &[Definition] = &[
     define("json_items", (&[Text], 1), gives_texts, |call, out| {
         parse(call)?.as_array().map_or(Ok(()), |items| put_texts(out, items.iter().map(Value::to_string)))
     }),
+    define(
+        "json_records",
+        (&[Text], 1),
+        |_| Some(Type::Map(Box::new(Type::String))),
+        |call, out| {
+            if let Value::Object(members) = parse(call)? {
+                let parts = members.iter().flat_map(|(name, value)| [name.clone(), value.to_string()]);
+                out.map(|out| parts.for_each(|part| out.bytes(part.as_bytes())));
+            }
+            Ok(())
+        },
+    ),
+    Definition { is_variadic: true, ..define("json_concat", (&[Text], 1), gives_text, concat) },
     define("to_json_string", (&[Any], 0), gives_text, |call, out| {
         put_text(out, String::from_utf8(as_json(call, 0)).ok())
     }),
@@ -34,6 +47,24 @@ pub(super) const ALL: &[Definition] = &[
 
 fn parse(call: &Arguments<'_>) -> Result<Value, String> {
     serde_json::from_str(call.text(0)).map_err(|error| format!("it is not JSON: {error}"))
+}
+
+/// Objects are merged. Anything else makes an array, into which arrays are spliced.
+fn concat(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
+    if call.cells.iter().any(Option::is_none) {
+        return Ok(());
+    }
+    let values = (0..call.cells.len()).map(|at| serde_json::from_str::<Value>(call.text(at)));
+    let values = values.collect::<Result<Vec<_>, _>>().map_err(|error| format!("it is not JSON: {error}"))?;
+    let joined = match values.iter().map(Value::as_object).collect::<Option<Vec<_>>>() {
+        Some(objects) => Value::Object(objects.into_iter().flat_map(Map::clone).collect()),
+        None => values
+            .iter()
+            .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+            .cloned()
+            .collect(),
+    };
+    put_text(out, Some(joined.to_string()))
 }
 
 fn as_json(call: &Arguments<'_>, at: usize) -> Vec<u8> {

@@ -2,6 +2,7 @@
 
 mod collections;
 mod json;
+mod namesakes;
 mod text;
 mod times;
 
@@ -9,14 +10,20 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use afterimage_model::{Cell, RowBuilder, Type, cell, columnar};
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err, plan_err};
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result, exec_datafusion_err, plan_datafusion_err, plan_err};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
+};
 
 /// The type that an argument is cast to.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 enum Takes {
     Text,
+    /// Text that this must take. A constant is checked when it is planned.
+    Checked(fn(&str) -> Outcome),
     Integer,
     Double,
     Boolean,
@@ -54,10 +61,30 @@ struct RowFunction {
 
 pub(crate) fn scalar_functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
     let all = [collections::ALL, json::ALL, text::ALL, times::ALL].into_iter().flatten();
-    all.map(|&definition| {
-        let signature = Signature::user_defined(Volatility::Immutable);
-        Arc::new(ScalarUDF::new_from_impl(RowFunction { definition, signature }))
-    })
+    all.map(function)
+}
+
+/// ksqlDB's function of this name, where DataFusion's gives other results.
+pub(crate) fn namesake(name: &str) -> Option<Arc<ScalarUDF>> {
+    namesakes::ALL.iter().find(|definition| definition.name == name).map(function)
+}
+
+/// Makes a cast to text print what ksqlDB's does.
+pub(crate) fn cast_as_java(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::Cast(cast) = &expr
+        && cast.field.data_type().is_string()
+        && let Ok(from) = cast.expr.get_type(schema)
+        && (from.is_nested() || matches!(from, DataType::Float64 | DataType::Timestamp(..)))
+        && let Some(function) = namesake(namesakes::CAST_TO_TEXT)
+    {
+        return Ok(Transformed::yes(function.call(vec![cast.expr.as_ref().clone()])));
+    }
+    Ok(Transformed::no(expr))
+}
+
+fn function(&definition: &Definition) -> Arc<ScalarUDF> {
+    let signature = Signature::user_defined(Volatility::Immutable);
+    Arc::new(ScalarUDF::new_from_impl(RowFunction { definition, signature }))
 }
 
 const fn define(
@@ -145,7 +172,7 @@ impl ScalarUDFImpl for RowFunction {
         }
         let wanted = takes.iter().chain(takes.last().into_iter().cycle());
         let types = self.types(given)?.into_iter().zip(wanted).map(|(given, takes)| match takes {
-            Takes::Text => Type::String,
+            Takes::Text | Takes::Checked(_) => Type::String,
             Takes::Integer => Type::BigInt,
             Takes::Double => Type::Double,
             Takes::Boolean => Type::Boolean,
@@ -158,6 +185,16 @@ impl ScalarUDFImpl for RowFunction {
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         Ok(self.result_type(&self.types(arguments)?)?.to_arrow())
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs<'_>) -> Result<FieldRef> {
+        for (takes, constant) in self.definition.takes.iter().zip(call.scalar_arguments) {
+            if let (Takes::Checked(check), Some(text)) = (takes, constant.and_then(|value| value.try_as_str()?)) {
+                check(text).map_err(|reason| plan_datafusion_err!("{}: {reason}", self.name()))?;
+            }
+        }
+        let types: Vec<_> = call.arg_fields.iter().map(|field| field.data_type().clone()).collect();
+        Ok(Arc::new(Field::new(self.name(), self.return_type(&types)?, true)))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

@@ -17,6 +17,7 @@ use super::{
 };
 
 const MASKS_A_PART: (&[Takes], usize) = (&[Text, Integer, Text, Text, Text, Text], 2);
+pub(super) const A_REGEX: Takes = Takes::Checked(|pattern| with_regex(pattern, |_| Ok(())));
 const ONE_TEXT: (&[Takes], usize) = (&[Text], 1);
 
 pub(super) const ALL: &[Definition] = &[
@@ -25,7 +26,9 @@ pub(super) const ALL: &[Definition] = &[
         (text, delimiter) => put_texts(out, text.split(delimiter)),
     }),
     define("split_to_map", (&[Text, Text, Text], 3), |_| Some(Type::Map(Box::new(Type::String))), split_to_map),
-    define("substring_from", (&[Text, Integer, Integer], 2), gives_text, substring),
+    define("substring_from", (&[Text, Integer, Integer], 2), gives_text, |call, out| {
+        letters(call, out, call.integer(1))
+    }),
     define("instr", (&[Text, Text, Integer, Integer], 0), gives_int, instr),
     Definition {
         is_variadic: true,
@@ -46,13 +49,13 @@ pub(super) const ALL: &[Definition] = &[
     define("mask_right", MASKS_A_PART, gives_text, |call, out| mask(call, out, 2, |all, count| all - count..all)),
     define("mask_keep_left", MASKS_A_PART, gives_text, |call, out| mask(call, out, 2, |all, count| count..all)),
     define("mask_keep_right", MASKS_A_PART, gives_text, |call, out| mask(call, out, 2, |all, count| 0..all - count)),
-    define("regexp_extract", (&[Text, Text, Integer], 2), gives_text, |call, out| {
+    define("regexp_extract", (&[A_REGEX, Text, Integer], 2), gives_text, |call, out| {
         with_regex(call.text(0), |regex| put_text(out, groups(regex, call).next().flatten()))
     }),
-    define("regexp_extract_all", (&[Text, Text, Integer], 2), gives_texts, |call, out| {
+    define("regexp_extract_all", (&[A_REGEX, Text, Integer], 2), gives_texts, |call, out| {
         with_regex(call.text(0), |regex| put_texts(out, groups(regex, call).flatten()))
     }),
-    define("regexp_split_to_array", (&[Text, Text], 2), gives_texts, |call, out| match call.text(1) {
+    define("regexp_split_to_array", (&[Text, A_REGEX], 2), gives_texts, |call, out| match call.text(1) {
         "" => put_texts(out, call.text(0).split_inclusive(|_| true)),
         pattern => with_regex(pattern, |regex| put_texts(out, regex.split(call.text(0)))),
     }),
@@ -85,7 +88,7 @@ pub(super) const ALL: &[Definition] = &[
 
 thread_local!(static REGEX: RefCell<Option<(String, Regex)>> = const { RefCell::new(None) });
 
-fn with_regex(pattern: &str, with: impl FnOnce(&Regex) -> Outcome) -> Outcome {
+pub(super) fn with_regex(pattern: &str, with: impl FnOnce(&Regex) -> Outcome) -> Outcome {
     cached(&REGEX, (pattern, |pattern: &str| Regex::new(pattern).map_err(|error| error.to_string())), with)
 }
 
@@ -107,8 +110,8 @@ fn split_to_map(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
 }
 
 /// A negative start counts from the end.
-fn substring(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
-    let (letters, start) = (call.text(0).chars(), call.integer(1));
+pub(super) fn letters(call: &Arguments<'_>, out: &mut RowBuilder, start: i64) -> Outcome {
+    let letters = call.text(0).chars();
     let first = if start < 0 { (letters.clone().count() as i64 + start).max(0) } else { start - 1 };
     let count = if call.cells.len() > 2 { call.cell(2).map(|_| call.integer(2)) } else { Some(i64::MAX) };
     let part = |count: i64| letters.take(first.saturating_add(count).max(0) as usize).skip(first.max(0) as usize);

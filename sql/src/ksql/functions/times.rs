@@ -7,9 +7,12 @@ use afterimage_model::{Micros, RowBuilder, TimePattern, Type};
 use chrono::{DateTime, TimeZone};
 use datafusion::arrow::array::timezone::Tz;
 
-use super::Takes::{Integer, Text, Timestamp};
+use super::Takes::{self, Checked, Integer, Text, Timestamp};
 use super::{Arguments, Definition, Outcome, cached, define, gives_text, put_integer, put_text};
 use crate::ksql::clauses::unit_millis;
+
+const A_PATTERN: Takes = Checked(|pattern| TimePattern::new(pattern).map(drop));
+const A_ZONE: Takes = Checked(|name| zone_named(name).map(drop));
 
 pub(super) const ALL: &[Definition] = &[
     define("from_unixtime", (&[Integer], 1), gives_time, |call, out| {
@@ -21,14 +24,14 @@ pub(super) const ALL: &[Definition] = &[
         |_| Some(Type::BigInt),
         |call, out| put_integer(out, Some(call.integer(0).div_euclid(MILLISECOND))),
     ),
-    define("format_timestamp", (&[Timestamp, Text, Text], 2), gives_text, |call, out| {
+    define("format_timestamp", (&[Timestamp, A_PATTERN, A_ZONE], 2), gives_text, |call, out| {
         with_pattern(call, |pattern| put_text(out, pattern.format(call.integer(0), &zone(call, 2)?)))
     }),
-    define("parse_timestamp", (&[Text, Text, Text], 2), gives_time, |call, out| {
+    define("parse_timestamp", (&[Text, A_PATTERN, A_ZONE], 2), gives_time, |call, out| {
         let time = with_pattern(call, |pattern| Ok(pattern.parse_in(call.text(0), &zone(call, 2)?)))?;
         put_time(out, Some(time.ok_or_else(|| format!("'{}' does not match '{}'", call.text(0), call.text(1)))?))
     }),
-    define("convert_tz", (&[Timestamp, Text, Text], 3), gives_time, |call, out| {
+    define("convert_tz", (&[Timestamp, A_ZONE, A_ZONE], 3), gives_time, |call, out| {
         let (from, to) = (zone(call, 1)?, zone(call, 2)?);
         let local = DateTime::from_timestamp_micros(call.integer(0)).map(|time| time.naive_utc());
         let time = local.and_then(|local| from.from_local_datetime(&local).earliest());
@@ -60,6 +63,17 @@ fn with_pattern<R>(call: &Arguments<'_>, with: impl FnOnce(&TimePattern) -> Resu
 
 /// With none given it is UTC.
 fn zone(call: &Arguments<'_>, at: usize) -> Result<Tz, String> {
-    let name = if call.cell(at).is_some() { call.text(at) } else { "+00:00" };
-    name.parse().map_err(|_| format!("'{name}' is not a time zone; write one such as 'Asia/Seoul' or '+09:00'"))
+    zone_named(if call.cell(at).is_some() { call.text(at) } else { "Z" })
+}
+
+/// Java also writes an offset as `GMT+2`, and none as `Z`.
+fn zone_named(name: &str) -> Result<Tz, String> {
+    let offset = ["UTC", "GMT"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+    let spelled = match offset.as_bytes() {
+        b"Z" => "+00".to_owned(),
+        &[sign @ (b'+' | b'-'), hour] => format!("{}0{}", char::from(sign), char::from(hour)),
+        [b'+' | b'-', ..] => offset.to_owned(),
+        _ => name.to_owned(),
+    };
+    spelled.parse().map_err(|_| format!("'{name}' is not a time zone; write one such as 'Asia/Seoul' or '+09:00'"))
 }
