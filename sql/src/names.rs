@@ -5,8 +5,9 @@ use std::ops::ControlFlow;
 use afterimage_model::{Catalog, find_name};
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, ExcludeSelectItem, Expr, FunctionArg, FunctionArgExpr, Ident, JoinConstraint, JoinOperator, ObjectName,
-    ObjectNamePart, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, Subscript,
-    TableAlias, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut, WildcardAdditionalOptions,
+    ObjectNamePart, OneOrManyWithParens, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr,
+    Statement, Subscript, TableAlias, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
+    WildcardAdditionalOptions,
 };
 
 use crate::ksql::{expand_for_query, expand_shared, read_time_bounds};
@@ -102,6 +103,12 @@ impl VisitorMut for Resolver<'_> {
                 }
             }
             Expr::Lambda(lambda) => {
+                // DataFusion folds an unquoted parameter to lower case, but not its uses.
+                let parameters = match &mut lambda.params {
+                    OneOrManyWithParens::One(only) => std::slice::from_mut(only),
+                    OneOrManyWithParens::Many(all) => all.as_mut_slice(),
+                };
+                parameters.iter_mut().for_each(|parameter| parameter.name.quote_style = Some('"'));
                 let columns = lambda.params.iter().map(|parameter| parameter.name.value.clone()).collect();
                 self.scopes.push(vec![Visible { name: String::new(), columns, hidden: 0 }]);
             }

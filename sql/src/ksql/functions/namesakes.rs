@@ -31,7 +31,7 @@ pub(super) const ALL: &[Definition] = &[
         });
         put_text(out, Some(words.collect::<String>()))
     }),
-    define("btrim", (&[Text, Text], 1), gives_text, |call, out| {
+    define("trim", (&[Text, Text], 1), gives_text, |call, out| {
         let is_trimmed = |letter| if call.cells.len() == 1 { letter <= ' ' } else { call.text(1).contains(letter) };
         put_text(out, Some(call.text(0).trim_matches(is_trimmed)))
     }),
