@@ -7,42 +7,57 @@ use chrono::{DateTime, TimeZone, Utc};
 
 use crate::Micros;
 
+const MOST_OPTIONAL_PARTS: usize = 6;
+
 #[derive(Clone, Debug)]
 pub struct TimePattern {
-    reading: Vec<Item<'static>>,
-    writing: Vec<Item<'static>>,
+    /// One for each choice of the parts in square brackets, the fullest first.
+    readings: Vec<Vec<Item<'static>>>,
+    writing: Vec<Piece>,
+}
+
+#[derive(Clone, Debug)]
+struct Piece {
+    items: Vec<Item<'static>>,
+    /// The pattern's letter, and how often it stands. Literal text has none.
+    run: Option<(char, usize)>,
 }
 
 impl TimePattern {
     pub fn new(java: &str) -> Result<Self, String> {
-        let (mut reading, mut writing) = (String::new(), String::new());
-        // Text between single quotes is literal, and so lies in the odd parts.
-        for (index, part) in java.split('\'').enumerate() {
-            if index % 2 == 1 {
-                let literal = if part.is_empty() { "'".to_owned() } else { part.replace('%', "%%") };
-                reading += &literal;
-                writing += &literal;
-                continue;
-            }
-            for run in part.chars().collect::<Vec<_>>().chunk_by(|a, b| a == b) {
-                let literal = run.iter().collect::<String>().replace('%', "%%");
-                let (reads, writes) = match directives(run[0], run.len()) {
-                    Some(directives) => directives,
-                    None if run[0].is_ascii_alphabetic() || run[0] == '[' => {
-                        return Err(format!("a time's pattern cannot hold {literal}; put literal text in quotes"));
-                    }
-                    None => (literal.as_str(), literal.as_str()),
-                };
-                // After a point, any number of digits is read.
-                let is_fraction = run[0] == 'S' && reading.ends_with('.');
-                reading.truncate(reading.len() - usize::from(is_fraction));
-                reading += if is_fraction { "%.f" } else { reads };
-                writing += writes;
-            }
-        }
         let items =
             |format: &str| StrftimeItems::new(format).parse_to_owned().map_err(|error| format!("{java}: {error}"));
-        Ok(Self { reading: items(&reading)?, writing: items(&writing)? })
+        let (mut readings, mut writing) = (vec![String::new()], Vec::new());
+        // For each open bracket, the readings that leave its part out.
+        let mut skipping = Vec::new();
+        for (text, is_quoted) in runs(java) {
+            let (letter, literal) = (text.chars().next().filter(|_| !is_quoted), text.replace('%', "%%"));
+            let (reads, writes) = match letter {
+                Some('[') if java.matches('[').count() > MOST_OPTIONAL_PARTS => {
+                    return Err(format!("a time's pattern has at most {MOST_OPTIONAL_PARTS} optional parts"));
+                }
+                Some('[') => {
+                    text.chars().for_each(|_| skipping.push(readings.clone()));
+                    continue;
+                }
+                Some(']') => {
+                    readings.extend(text.chars().filter_map(|_| skipping.pop()).flatten());
+                    continue;
+                }
+                Some(letter) if letter.is_ascii_alphabetic() => directives(letter, text.len())
+                    .ok_or_else(|| format!("a time's pattern cannot hold {text}; put literal text in quotes"))?,
+                _ => (literal.as_str(), literal.as_str()),
+            };
+            for reading in &mut readings {
+                // After a point, any number of digits is read.
+                let is_fraction = letter == Some('S') && reading.ends_with('.');
+                reading.truncate(reading.len() - usize::from(is_fraction));
+                *reading += if is_fraction { "%.f" } else { reads };
+            }
+            writing.push(Piece { items: items(writes)?, run: letter.map(|letter| (letter, text.len())) });
+        }
+        let readings = readings.iter().chain(skipping.iter().flatten()).map(|reading| items(reading));
+        Ok(Self { readings: readings.collect::<Result<_, _>>()?, writing })
     }
 
     /// With no offset the time is UTC, and with no time of day it is midnight.
@@ -52,8 +67,10 @@ impl TimePattern {
 
     /// `zone` holds where the text has no offset. What the pattern lacks is that of the start of 1970.
     pub fn parse_in(&self, text: &str, zone: &impl TimeZone) -> Option<Micros> {
-        let mut parsed = Parsed::new();
-        chrono::format::parse(&mut parsed, text, self.reading.iter()).ok()?;
+        let mut parsed = self.readings.iter().find_map(|reading| {
+            let mut parsed = Parsed::new();
+            chrono::format::parse(&mut parsed, text, reading.iter()).ok().map(|()| parsed)
+        })?;
         if parsed.hour_mod_12().is_none() {
             parsed.set_hour(0).ok()?;
         }
@@ -74,13 +91,35 @@ impl TimePattern {
 
     pub fn format<Zone: TimeZone<Offset: std::fmt::Display>>(&self, time: Micros, zone: &Zone) -> Option<String> {
         let (time, mut text) = (DateTime::from_timestamp_micros(time)?.with_timezone(zone), String::new());
-        write!(text, "{}", time.format_with_items(self.writing.iter())).ok()?;
-        Some(text.replace(&format!("{ZULU}+00:00"), "Z").replace(&format!("{ZULU}+0000"), "Z").replace(ZULU, ""))
+        for Piece { items, run } in &self.writing {
+            let start = text.len();
+            write!(text, "{}", time.format_with_items(items.iter())).ok()?;
+            match (run, &text[start..]) {
+                (Some(('S', digits)), _) => text.truncate(start + digits),
+                (Some(('X', _)), "+0000" | "+00:00") => text.replace_range(start.., "Z"),
+                (Some(('X' | 'x', 1)), offset) if offset.ends_with("00") => text.truncate(text.len() - 2),
+                _ => {}
+            }
+        }
+        Some(text)
     }
 }
 
-/// Stands before an offset that is written as `Z` when it is zero.
-const ZULU: &str = "\u{1}";
+/// Each run of one letter, and each text between single quotes, with whether it is that.
+fn runs(java: &str) -> Vec<(String, bool)> {
+    let (mut runs, mut is_quoted) = (Vec::<(String, bool)>::new(), false);
+    let mut letters = java.chars().peekable();
+    while let Some(letter) = letters.next() {
+        if letter == '\'' && letters.next_if_eq(&'\'').is_none() {
+            is_quoted = !is_quoted;
+        } else if let Some((run, _)) = runs.last_mut().filter(|run| run.1 == is_quoted && run.0.ends_with(letter)) {
+            run.push(letter);
+        } else {
+            runs.push((letter.into(), is_quoted));
+        }
+    }
+    runs
+}
 
 /// How a run of one letter is read, and how it is written.
 fn directives(letter: char, count: usize) -> Option<(&'static str, &'static str)> {
@@ -107,13 +146,11 @@ fn directives(letter: char, count: usize) -> Option<(&'static str, &'static str)
         ('m', _) => ("%M", "%M"),
         ('s', 1) => ("%S", "%-S"),
         ('s', _) => ("%S", "%S"),
-        ('S', 1..=3) => ("%3f", "%3f"),
-        ('S', 4..=6) => ("%6f", "%6f"),
+        ('S', 1..=3) => ("%3f", "%9f"),
+        ('S', 4..=6) => ("%6f", "%9f"),
         ('S', _) => ("%9f", "%9f"),
-        ('X', 1 | 2) => ("%#z", "\u{1}%z"),
-        ('X', _) => ("%#z", "\u{1}%:z"),
-        ('x', 3..) => ("%#z", "%:z"),
-        ('x' | 'Z', _) => ("%#z", "%z"),
+        ('X' | 'x', 3..) => ("%#z", "%:z"),
+        ('X' | 'x' | 'Z', _) => ("%#z", "%z"),
         _ => return None,
     })
 }

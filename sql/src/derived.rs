@@ -18,9 +18,9 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
 use crate::dialect::{parser, tokenize};
 use crate::error::nearest;
-use crate::expressions::rewrite_expressions;
 use crate::ksql::{
-    Clauses, cast_as_java, expand_for_query, expand_shared, is_ksql, markers, name_columns, namesake, read_time_bounds,
+    Clauses, expand_for_query, expand_shared, is_ksql, markers, name_columns, namesake, read_time_bounds,
+    with_ksql_meanings,
 };
 use crate::names::respell_names;
 use crate::session::Types;
@@ -129,11 +129,9 @@ pub(crate) fn plan_query(
     }
     respell_names(&mut statement, catalog);
     let session = base_session();
-    let mut logical = SqlToRel::new(&Tables { catalog, is_ksql }).sql_statement_to_plan(statement)?;
-    if is_ksql {
-        logical = rewrite_expressions(logical, |expr, schema| expr.transform_up(|part| cast_as_java(part, schema)))?;
-    }
-    Ok(session.analyzer().execute_and_check(logical, session.config_options(), |_, _| ())?)
+    let respell = |plan| if is_ksql { with_ksql_meanings(plan) } else { Ok(plan) };
+    let logical = respell(SqlToRel::new(&Tables { catalog, is_ksql }).sql_statement_to_plan(statement)?)?;
+    Ok(respell(session.analyzer().execute_and_check(logical, session.config_options(), |_, _| ())?)?)
 }
 
 /// Refuses, at its place, what would give other rows when it is worked out again.

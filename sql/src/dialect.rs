@@ -194,7 +194,7 @@ fn respell_constructors(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 fn is_plain_name(keyword: Keyword, next: Option<&TokenWithSpan>) -> bool {
     let before_time =
         matches!(next, Some(TokenWithSpan { token: Token::Word(word), .. }) if word.keyword == Keyword::TIME);
-    matches!(keyword, Keyword::CHANGES | Keyword::BEFORE | Keyword::USER | Keyword::LAMBDA)
+    matches!(keyword, Keyword::CHANGES | Keyword::BEFORE | Keyword::USER | Keyword::LAMBDA | Keyword::TOP)
         || (keyword == Keyword::AT && !before_time)
 }
 

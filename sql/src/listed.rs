@@ -25,7 +25,7 @@ pub struct Listed {
     pub value: Vec<u8>,
     /// Its `ROWTIME`, if it gives one.
     pub time: Option<Micros>,
-    /// Otherwise the rows of a file are a millisecond apart, and end as it is read.
+    /// Otherwise the statements of a file are a millisecond apart, and end as it is read.
     pub default_time: Micros,
 }
 

@@ -136,7 +136,9 @@ fn cast_decimals(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>>
         Expr::Case(case) => {
             case.when_then_expr.iter_mut().map(|(_, then)| then.as_mut()).chain(case.else_expr.as_deref_mut()).collect()
         }
-        Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "nvl" | "nullif" | "greatest" | "least") => {
+        Expr::ScalarFunction(call)
+            if matches!(call.name(), "coalesce" | "nvl" | "nullif" | "greatest" | "least" | "make_array") =>
+        {
             call.args.iter_mut().collect()
         }
         _ => Vec::new(),

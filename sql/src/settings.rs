@@ -101,6 +101,10 @@ impl Settings {
         self.get(name).ok_or_else(|| missing().at(needed_by.at))
     }
 
+    pub(crate) fn unset(&mut self, name: &str) {
+        self.0.remove(if OFFSET_RESET.contains(&name) { OFFSET_RESET[0] } else { name });
+    }
+
     pub(crate) fn set(&mut self, setting: Setting) -> Result<(), SqlError> {
         let Setting { name, value, at, .. } = setting;
         match name.strip_prefix(KAFKA) {

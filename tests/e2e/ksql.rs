@@ -84,6 +84,72 @@ fn shared_names_have_the_meaning_of_ksqldb() {
 }
 
 #[test]
+fn casts_and_patterns_follow_java() {
+    check(
+        "at TIMESTAMP, month STRING, path STRING",
+        r"'2026-03-01T09:00:07.250Z', '2026-04', 'C:\50%'",
+        0,
+        &[
+            ("CAST(CAST(month AS DATE) AS STRING)", json!("2026-04-01")),
+            ("at BETWEEN '2026' AND '2026-03-01T19+0900'", json!(true)),
+            ("at < month", json!(true)),
+            (
+                "ARRAY[CAST(' Ye' AS BOOLEAN), CAST(month AS BOOLEAN), CAST('1' AS BOOLEAN)]",
+                json!([true, false, false]),
+            ),
+            (r"path LIKE 'C:\5%'", json!(true)),
+            ("ARRAY[path LIKE '%0!%' ESCAPE '!', path LIKE '%5!%' ESCAPE '!']", json!([true, false])),
+            ("FORMAT_TIMESTAMP(at, 'ss.S SS SSSS X', 'Asia/Seoul')", json!("07.2 25 2500 +09")),
+            ("FORMAT_TIMESTAMP(at, 'X XX', 'Asia/Kolkata')", json!("+0530 +0530")),
+            ("FORMAT_TIMESTAMP(at, 'h ''o''''clock''[ XXX]')", json!("9 o'clock Z")),
+            ("STRINGTOTIMESTAMP('00:01', 'HH:mm[:ss[.SSS]][X]')", json!(60_000)),
+            ("STRINGTOTIMESTAMP('01:01:02+01', 'HH:mm[:ss[.SSS]][X]')", json!(62_000)),
+        ],
+    );
+}
+
+#[test]
+fn arrays_numbers_and_bytes_give_the_results_of_ksqldb() {
+    check(
+        "sizes ARRAY<INT>, d DOUBLE, raw BYTES",
+        "ARRAY[4, 6], -2.789, TO_BYTES('00000102', 'hex')",
+        0,
+        &[
+            ("ARRAY_INTERSECT(sizes, ARRAY[6, 5, 4])", json!([4, 6])),
+            ("SLICE(sizes, 2, NULL)", json!([6])),
+            ("SLICE(sizes, 1, 3)", json!(null)),
+            ("ARRAY[d * 1e30, 0.5][2]", json!(0.5)),
+            ("TRUNC(d)", json!(-2)),
+            ("TRUNC(d, 2)", json!(-2.78)),
+            ("MAP_UNION(AS_MAP(ARRAY['a'], sizes), MAP('b' := 1))", json!({"a": 4, "b": 1})),
+            ("ARRAY_CONTAINS(ARRAY[STRUCT(n := sizes[1])], STRUCT(n := 4))", json!(true)),
+            ("SUBSTRING('tea', 1, sizes[1] - 5)", json!("")),
+            ("ENCODE('z', 'utf8', 'hex')", json!("7a")),
+            ("LEN(TO_BYTES('é', 'utf8'))", json!(2)),
+            ("INT_FROM_BYTES(raw)", json!(0x0102)),
+            ("INT_FROM_BYTES(raw, 'LITTLE_ENDIAN')", json!(0x0201_0000)),
+        ],
+    );
+}
+
+#[test]
+fn a_script_may_define_variables_and_clear_its_way() {
+    let scratch = Scratch::new(&format!(
+        "DEFINE Name = 'cubes'; DEFINE least = '9'; DEFINE least = '2';
+         SET 'kafka.bootstrap.servers' = 'unused'; UNSET 'kafka.bootstrap.servers';
+         DROP STREAM IF EXISTS s DELETE TOPIC;
+         CREATE STREAM s (a INT, b INT) {TOPIC};
+         CREATE STREAM ${{name}} AS SELECT CUBE_EXPLODE(ARRAY[a, b]) FROM s WHERE a >= ${{least}};
+         INSERT INTO s VALUES (1, 1), (2, 3), (4, NULL);"
+    ));
+    scratch.run_once(0);
+    assert_eq!(
+        scratch.rows("SELECT * FROM cubes ORDER BY _row"),
+        json!([[[null, null]], [[null, 3]], [[2, null]], [[2, 3]], [[null, null]], [[4, null]]])
+    );
+}
+
+#[test]
 fn what_could_only_fail_is_refused_at_planning() {
     for (statement, words) in [
         ("CREATE STREAM t AS SELECT FORMAT_TIMESTAMP(at, 'QQQ') FROM s", "cannot hold QQQ"),
@@ -92,6 +158,8 @@ fn what_could_only_fail_is_refused_at_planning() {
         ("CREATE STREAM t AS SELECT REDUCE(l, 0, (s, x) => s + x) FROM s", "CAST its first state"),
         ("CREATE STREAM t AS SELECT * FROM s; INSERT INTO s SELECT * FROM t", "its own records"),
         ("CREATE STREAM t AS SELECT at FROM s; INSERT INTO t SELECT l FROM s", "add a CAST"),
+        ("CREATE STREAM t AS SELECT LPAD(TO_BYTES('é', 'utf8'), 3, ' ') FROM s", "with FROM_BYTES"),
+        ("DROP STREAM IF EXISTS s", "take its CREATE out"),
         ("INSERT INTO s (at) VALUES (now())", "not repeatable"),
     ] {
         let scratch = Scratch::new(&format!(

@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Statement, Value, VisitMut, visit_expressions_mut,
 };
 
+use super::functions::whole_time;
 use crate::SqlError;
 use crate::dialect::{parser, tokenize};
 
@@ -23,14 +24,18 @@ const SHARED: &[Macro] = &[
     ("ifnull", "coalesce($1, $2)"),
     ("regexp_replace", "regexp_replace($1, $2, $3, 'g')"),
     ("instr", "instr($1, $2, $3, 1)"),
-    ("encode", "from_bytes(to_bytes($1, $2), $3)"),
+    (
+        "encode",
+        "CASE lower($3) WHEN 'hex' THEN lower(from_bytes(to_bytes($1, $2), $3)) \
+         ELSE from_bytes(to_bytes($1, $2), $3) END",
+    ),
     ("array_length", "CAST(array_length($1) AS INT)"),
     ("array_remove", "CASE WHEN $2 IS NULL THEN array_compact($1) ELSE array_remove_all($1, $2) END"),
     ("array_sort", "array_sort($1, 'ASC', 'NULLS LAST')"),
     ("array_sort", "array_sort($1, $2, 'NULLS LAST')"),
     ("array_join", "array_to_string($1, ',', 'null')"),
     ("array_join", "array_to_string($1, coalesce($2, ''), 'null')"),
-    ("slice", "array_slice($1, $2, $3)"),
+    ("cube_explode", "explode(cube_of($1))"),
     ("timestamptostring", "format_timestamp(from_unixtime($1), $2)"),
     ("timestamptostring", "format_timestamp(from_unixtime($1), $2, $3)"),
     ("stringtotimestamp", "unix_timestamp(parse_timestamp($1, $2))"),
@@ -81,9 +86,10 @@ const LONGEST_REPEATED: usize = 1 << 14;
 pub(crate) fn expand_shared(statement: &mut Statement) {
     expand(statement, SHARED);
     _ = visit_expressions_mut(statement, |expr| {
-        // DataFusion's own is quicker, and differs only for a start below 1.
+        // DataFusion's own is quicker, and differs only for a start below 1 or a length below 0.
+        let is_positive = |part: &Expr| matches!(part, Expr::Value(value) if matches!(&value.value, Value::Number(number, _) if number != "0"));
         if let Expr::Substring { expr: text, substring_from: Some(start), substring_for, .. } = expr
-            && !matches!(start.as_ref(), Expr::Value(value) if matches!(&value.value, Value::Number(start, _) if start != "0"))
+            && !(is_positive(start) && substring_for.as_deref().is_none_or(is_positive))
         {
             let template =
                 if substring_for.is_some() { "substring_from($1, $2, $3)" } else { "substring_from($1, $2)" };
@@ -117,8 +123,7 @@ pub(crate) fn read_time_bounds(statement: &mut impl VisitMut) {
         for operand in operands.into_iter().filter(|_| has_time) {
             if let Expr::Value(literal) = operand.as_mut()
                 && let Value::SingleQuotedString(text) = &literal.value
-                && let Some(time) =
-                    time::parse(&format!("{text}{}", "1970-01-01T00:00:00".get(text.len()..).unwrap_or_default()))
+                && let Some(time) = time::parse(&whole_time(text))
             {
                 literal.value = Value::Number(time.div_euclid(time::MILLISECOND).to_string(), false);
             }

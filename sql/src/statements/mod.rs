@@ -16,7 +16,7 @@ use self::relations::Kind;
 use crate::columns::{add_column, parse_type};
 use crate::derived::plan_query;
 use crate::dialect::{error_here, parser, take_word, take_words, tokenize};
-use crate::ksql::Clauses;
+use crate::ksql::{Clauses, parse_definition, with_variables};
 use crate::options::{Environment, Setting};
 use crate::published::Inherited;
 use crate::{Pipeline, Settings, SinkSpec, SourceSpec, SqlError, Table, sink};
@@ -38,6 +38,7 @@ impl Pipeline {
         environment: &dyn Fn(&str) -> Option<String>,
         lookup: ColumnLookup<'_>,
     ) -> Result<Self, SqlError> {
+        let text = &with_variables(text);
         let read = || {
             let (catalog, settings, tables, types, sinks) = Default::default();
             let (tokens, formats) = (tokenize(text)?, HashMap::new());
@@ -130,6 +131,16 @@ impl FileParser<'_> {
         if take_words(&mut self.parser, &["INSERT", "INTO"]) {
             return self.insert();
         }
+        if parse_definition(&mut self.parser)?.is_some() {
+            return Ok(());
+        }
+        if take_word(&mut self.parser, "UNSET") {
+            self.settings.unset(&self.parser.parse_literal_string()?);
+            return Ok(());
+        }
+        if take_word(&mut self.parser, "DROP") {
+            return self.drop_nothing();
+        }
         let creates = take_word(&mut self.parser, "CREATE");
         // Running an edited file always replaces, and no source is ever written to.
         take_words(&mut self.parser, &["OR", "REPLACE"]);
@@ -156,6 +167,17 @@ impl FileParser<'_> {
         } else {
             Err(error_here(&self.parser, "expected SET, CREATE TABLE, CREATE STREAM, CREATE SINK or INSERT INTO"))
         }
+    }
+
+    /// Scripts often clear the way for their own statements. Nothing in the store is dropped.
+    fn drop_nothing(&mut self) -> Result<(), SqlError> {
+        let parser = &mut self.parser;
+        let is_optional = ["STREAM", "TABLE"].into_iter().any(|kind| take_words(parser, &[kind, "IF", "EXISTS"]));
+        if !is_optional || self.catalog.find(&parser.parse_identifier()?.value).is_some() {
+            return Err(SqlError::new("to drop a table or a stream, take its CREATE out of the file"));
+        }
+        take_words(parser, &["DELETE", "TOPIC"]);
+        Ok(())
     }
 
     fn select(&mut self) -> Result<Select, SqlError> {

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use afterimage_model::{Column, RowBuilder, Type, cell};
+use itertools::Itertools;
 
-use super::Takes::{Any, Boolean, Double, Text};
+use super::Takes::{Any, Boolean, Double, Integer, Text};
 use super::{Arguments, Definition, Outcome, define};
 
+const MOST_DIMENSIONS: usize = 16;
 const EARTH_RADIUS_KM: f64 = 6371.0;
 const EARTH_RADIUS_MILES: f64 = 3959.0;
 
@@ -28,23 +30,12 @@ pub(super) const ALL: &[Definition] = &[
         out.map(|out| entries.flat_map(<[_; 2]>::from).for_each(|cell| out.cell(cell)));
         Ok(())
     }),
-    define(
-        "map_union",
-        (&[Any, Any], 0),
-        |types| {
-            types
-                .iter()
-                .find(|ty| matches!(ty, Type::Map(_)))
-                .filter(|ty| types.iter().all(|other| other == *ty))
-                .cloned()
-        },
-        |call, out| {
-            if call.cells.iter().any(Option::is_some) {
-                out.map(|out| call.cells.iter().flatten().for_each(|map| out.sequence(map)));
-            }
-            Ok(())
-        },
-    ),
+    define("map_union", (&[Any, Any], 0), union_type, |call, out| {
+        if call.cells.iter().any(Option::is_some) {
+            out.map(|out| call.cells.iter().flatten().for_each(|map| out.sequence(map)));
+        }
+        Ok(())
+    }),
     define(
         "count_items",
         (&[Any], 1),
@@ -61,9 +52,60 @@ pub(super) const ALL: &[Definition] = &[
             Ok(())
         },
     ),
+    define("slice", (&[Any, Integer, Integer], 1), array_type, slice),
+    define("cube_of", (&[Any], 1), |types| Some(Type::Array(Box::new(array_type(types)?))), cube),
     define("by_offset", (&[Any, Boolean, Any, Boolean], 3), by_offset_type, by_offset),
     define("geo_distance", (&[Double, Double, Double, Double, Text], 4), |_| Some(Type::Double), geo_distance),
 ];
+
+/// With `BIGINT`, which a literal has, for each narrower integer. Their cells are the same.
+pub(super) fn widened(ty: &Type) -> Type {
+    match ty {
+        Type::SmallInt | Type::Int => Type::BigInt,
+        Type::Array(item) => Type::Array(Box::new(widened(item))),
+        Type::Map(value) => Type::Map(Box::new(widened(value))),
+        Type::Struct(fields) => {
+            Type::Struct(fields.iter().map(|field| Column::new(field.name.clone(), widened(&field.ty))).collect())
+        }
+        other => other.clone(),
+    }
+}
+
+fn union_type(types: &[Type]) -> Option<Type> {
+    let [first @ Type::Map(_), second] = types else { return None };
+    (widened(first) == widened(second)).then(|| if first == second { first.clone() } else { widened(first) })
+}
+
+fn array_type(types: &[Type]) -> Option<Type> {
+    matches!(types[0], Type::Array(_)).then(|| types[0].clone())
+}
+
+/// A NULL bound is that end of the array. One that lies outside it gives NULL.
+fn slice(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
+    let items: Vec<_> = cell::sequence(call.bytes(0)).collect();
+    let bound = |at, usual| call.cell(at).map_or(Some(usual), |_| usize::try_from(call.integer(at)).ok());
+    if let Some(part) =
+        bound(1, 1).zip(bound(2, items.len())).and_then(|(from, to)| items.get(from.checked_sub(1)?..to))
+    {
+        out.nested(|out| part.iter().for_each(|item| out.cell(*item)));
+    }
+    Ok(())
+}
+
+/// Each way of keeping some items and making the others NULL.
+fn cube(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
+    let items: Vec<_> = cell::sequence(call.bytes(0)).collect();
+    if items.len() > MOST_DIMENSIONS {
+        return Err(format!("it takes at most {MOST_DIMENSIONS} items"));
+    }
+    let choices = items.into_iter().map(|item| [None, item].into_iter().dedup().collect_vec());
+    out.nested(|out| {
+        for way in choices.multi_cartesian_product() {
+            out.nested(|out| way.into_iter().for_each(|item| out.cell(item)));
+        }
+    });
+    Ok(())
+}
 
 fn value_type(types: &[Type]) -> Option<Type> {
     if let Type::Map(value) = &types[0] { Some(*value.clone()) } else { None }

@@ -1,5 +1,7 @@
 //! ksqlDB's scalar functions that DataFusion lacks. Each is a plain function over one row's cells.
 
+mod bytes;
+mod casts;
 mod collections;
 mod json;
 mod namesakes;
@@ -11,12 +13,12 @@ use std::sync::Arc;
 
 use afterimage_model::{Cell, RowBuilder, Type, cell, columnar};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result, exec_datafusion_err, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility,
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+
+pub(crate) use self::casts::{cast_as_java, whole_time};
 
 /// The type that an argument is cast to.
 #[derive(Clone, Copy, Debug)]
@@ -60,26 +62,13 @@ struct RowFunction {
 }
 
 pub(crate) fn scalar_functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    let all = [collections::ALL, json::ALL, text::ALL, times::ALL].into_iter().flatten();
+    let all = [bytes::ALL, collections::ALL, json::ALL, text::ALL, times::ALL].into_iter().flatten();
     all.map(function)
 }
 
 /// ksqlDB's function of this name, where DataFusion's gives other results.
 pub(crate) fn namesake(name: &str) -> Option<Arc<ScalarUDF>> {
     namesakes::ALL.iter().find(|definition| definition.name == name).map(function)
-}
-
-/// Makes a cast to text print what ksqlDB's does.
-pub(crate) fn cast_as_java(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    if let Expr::Cast(cast) = &expr
-        && cast.field.data_type().is_string()
-        && let Ok(from) = cast.expr.get_type(schema)
-        && (from.is_nested() || matches!(from, DataType::Float64 | DataType::Timestamp(..)))
-        && let Some(function) = namesake(namesakes::CAST_TO_TEXT)
-    {
-        return Ok(Transformed::yes(function.call(vec![cast.expr.as_ref().clone()])));
-    }
-    Ok(Transformed::no(expr))
 }
 
 fn function(&definition: &Definition) -> Arc<ScalarUDF> {
@@ -171,7 +160,11 @@ impl ScalarUDFImpl for RowFunction {
             return plan_err!("{name} takes {required} to {} arguments", takes.len());
         }
         let wanted = takes.iter().chain(takes.last().into_iter().cycle());
-        let types = self.types(given)?.into_iter().zip(wanted).map(|(given, takes)| match takes {
+        let given = self.types(given)?;
+        if given.iter().zip(wanted.clone()).any(|pair| matches!(pair, (Type::Bytes, Takes::Text))) {
+            return plan_err!("{name} takes a STRING; make one of BYTES with FROM_BYTES");
+        }
+        let types = given.into_iter().zip(wanted).map(|(given, takes)| match takes {
             Takes::Text | Takes::Checked(_) => Type::String,
             Takes::Integer => Type::BigInt,
             Takes::Double => Type::Double,

@@ -1,18 +1,22 @@
 //! Functions that ksqlDB and DataFusion both have, with other results. Only ksqlDB's statements get these.
 
+use std::collections::HashSet;
+
 use afterimage_model::{Cell, RowBuilder, Type, cell, text};
-use chrono::DateTime;
+use itertools::Itertools;
 
 use super::Takes::{Any, Double, Integer, Text};
+use super::collections::widened;
 use super::text::{A_REGEX, letters, with_regex};
 use super::{Arguments, Definition, Outcome, define, gives_boolean, gives_text, put_integer, put_text};
 
-/// `CAST(x AS STRING)`, for the types that Java prints otherwise.
-pub(crate) const CAST_TO_TEXT: &str = "cast_to_text";
 const LONGEST_MADE: i64 = 1 << 24;
 
 pub(super) const ALL: &[Definition] = &[
-    define("round", (&[Any, Integer], 1), rounded_type, round),
+    define("round", (&[Any, Integer], 1), rounded_type, |call, out| round(call, out, drop_digits)),
+    define("trunc", (&[Any, Integer], 1), rounded_type, |call, out| {
+        round(call, out, |value, digits| unit_of(digits).map_or(0, |unit| value / unit))
+    }),
     define("floor", (&[Any], 1), whole_type, |call, out| whole(call, out, f64::floor, |_| 0)),
     define("ceil", (&[Any], 1), whole_type, |call, out| whole(call, out, f64::ceil, |unit| unit - 1)),
     define("sqrt", (&[Double], 1), gives_double, |call, out| put_float(out, cell::float(call.bytes(0)).sqrt())),
@@ -24,6 +28,12 @@ pub(super) const ALL: &[Definition] = &[
     }),
     define("generate_series", (&[Integer, Integer, Integer], 2), |_| Some(Type::Array(Box::new(Type::BigInt))), series),
     define("array_contains", (&[Any, Any], 0), gives_boolean, array_contains),
+    define("array_intersect", (&[Any, Any], 2), common_array, |call, out| {
+        let others: HashSet<_> = cell::sequence(call.bytes(1)).collect();
+        let shared = cell::sequence(call.bytes(0)).filter(|item| others.contains(item)).unique();
+        out.nested(|out| shared.for_each(|item| out.cell(item)));
+        Ok(())
+    }),
     define("initcap", (&[Text], 1), gives_text, |call, out| {
         let words = call.text(0).split_inclusive(char::is_whitespace).map(|word| {
             let (first, rest) = word.split_at(word.chars().next().map_or(0, char::len_utf8));
@@ -41,9 +51,6 @@ pub(super) const ALL: &[Definition] = &[
     define("regexp_replace", (&[Text, A_REGEX, Text, Text], 3), gives_text, regexp_replace),
     define("lpad", (&[Text, Integer, Text], 2), gives_text, |call, out| pad(call, out, |text, filler| filler + &text)),
     define("rpad", (&[Text, Integer, Text], 2), gives_text, |call, out| pad(call, out, |text, filler| text + &filler)),
-    define(CAST_TO_TEXT, (&[Any], 1), gives_text, |call, out| {
-        put_text(out, Some(as_java(call.cell(0), &call.types[0])))
-    }),
 ];
 
 fn gives_double(_: &[Type]) -> Option<Type> {
@@ -95,10 +102,13 @@ fn put_exact(out: &mut RowBuilder, value: Option<i128>, ty: Option<Type>) -> Out
     put_integer(out, Some(value.filter(fits).ok_or("the result does not fit its type")?))
 }
 
+fn unit_of(digits: i64) -> Option<i128> {
+    10_i128.checked_pow(digits.try_into().ok()?)
+}
+
 /// Drops the last `digits` of a number. A tie goes up.
 fn drop_digits(value: i128, digits: i64) -> i128 {
-    let unit = u32::try_from(digits).ok().and_then(|digits| 10_i128.checked_pow(digits));
-    unit.map_or(0, |unit| value.div_euclid(unit) + i128::from(value.rem_euclid(unit) >= unit - unit / 2))
+    unit_of(digits).map_or(0, |unit| value.div_euclid(unit) + i128::from(value.rem_euclid(unit) >= unit - unit / 2))
 }
 
 /// The shortest digits that give a finite float back, and the power of ten of the last one.
@@ -109,7 +119,7 @@ fn digits_of(value: f64) -> Option<(i128, i64)> {
     Some((mantissa.replace('.', "").parse().ok()?, exponent.parse::<i64>().ok()? - fraction))
 }
 
-fn round(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
+fn round(call: &Arguments<'_>, out: &mut RowBuilder, drop_digits: fn(i128, i64) -> i128) -> Outcome {
     if call.cells.iter().any(Option::is_none) {
         return Ok(());
     }
@@ -139,13 +149,19 @@ fn series(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
     Ok(())
 }
 
+/// The first array's type, if equal items of both have equal cells.
+fn common_array(types: &[Type]) -> Option<Type> {
+    let [Type::Array(first), Type::Array(second)] = types else { return None };
+    (widened(first) == widened(second)).then(|| types[0].clone())
+}
+
 /// It is never NULL, and finds a NULL item.
 fn array_contains(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
     let (Type::Array(item), Some(wanted)) = (&call.types[0], call.types.get(1)) else {
         return Err("it takes an array and a value".into());
     };
     let number = |value: &[u8], ty: &Type| text::to_string(value, ty).parse::<f64>().ok();
-    let is_alike = item.as_ref() == wanted || (item.is_integer() && wanted.is_integer());
+    let is_alike = widened(item) == widened(wanted);
     let is_wanted = |held: Cell<'_>| match held.zip(call.cell(1)) {
         Some((held, value)) if !is_alike => number(held, item).is_some_and(|held| Some(held) == number(value, wanted)),
         _ => held == call.cell(1),
@@ -178,34 +194,4 @@ fn pad(call: &Arguments<'_>, out: &mut RowBuilder, join: fn(String, String) -> S
         join(call.text(0).chars().take(length).collect(), filler.chars().cycle().take(missing).collect())
     });
     put_text(out, padded)
-}
-
-fn as_java(value: Cell<'_>, ty: &Type) -> String {
-    let Some(bytes) = value else { return "null".into() };
-    let plain = || text::to_string(bytes, ty);
-    match ty {
-        Type::Double => match cell::float(bytes) {
-            float if !float.is_finite() || float == 0.0 || (1e-3..1e7).contains(&float.abs()) => plain(),
-            float => {
-                let text = format!("{float:E}");
-                if text.contains('.') { text } else { text.replace('E', ".0E") }
-            }
-        },
-        Type::Timestamp { .. } => DateTime::from_timestamp_micros(cell::small_integer(bytes))
-            .map_or_else(plain, |time| time.format("%Y-%m-%dT%H:%M:%S%.3f").to_string()),
-        Type::Array(item) => {
-            format!("[{}]", cell::sequence(bytes).map(|value| as_java(value, item)).collect::<Vec<_>>().join(", "))
-        }
-        Type::Map(ty) => {
-            let entries =
-                cell::entries(bytes).map(|(key, value)| format!("{}={}", cell::string(key), as_java(value, ty)));
-            format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
-        }
-        Type::Struct(fields) => {
-            let given = fields.iter().zip(cell::sequence(bytes)).filter(|(_, value)| value.is_some());
-            let given = given.map(|(field, value)| format!("{}={}", field.name, as_java(value, &field.ty)));
-            format!("Struct{{{}}}", given.collect::<Vec<_>>().join(","))
-        }
-        _ => plain(),
-    }
 }

@@ -4,13 +4,11 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use afterimage_model::{RowBuilder, Type};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 use url::{Url, form_urlencoded};
 
-use super::Takes::{Bytes, Integer, Text};
+use super::Takes::{Integer, Text};
 use super::{
     Arguments, Definition, Outcome, Takes, cached, define, gives_int, gives_text, gives_texts, put_integer, put_text,
     put_texts,
@@ -59,8 +57,6 @@ pub(super) const ALL: &[Definition] = &[
         "" => put_texts(out, call.text(0).split_inclusive(|_| true)),
         pattern => with_regex(pattern, |regex| put_texts(out, regex.split(call.text(0)))),
     }),
-    define("to_bytes", (&[Text, Text], 2), |_| Some(Type::Bytes), to_bytes),
-    define("from_bytes", (&[Bytes, Text], 2), gives_text, from_bytes),
     define("url_extract_protocol", ONE_TEXT, gives_text, |call, out| {
         put_text(out, url(call)?.1.then_some(url(call)?.0.scheme()))
     }),
@@ -148,37 +144,6 @@ fn mask(call: &Arguments<'_>, out: &mut RowBuilder, first: usize, part: fn(usize
         mask.chars().next().filter(|_| part.contains(&at)).unwrap_or(letter)
     });
     put_text(out, Some(masked.collect::<String>()))
-}
-
-const ENCODINGS: &str = "the encoding is 'utf8', 'ascii', 'hex' or 'base64'";
-
-fn to_bytes(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
-    let text = call.text(0);
-    out.bytes(&match call.text(1).to_lowercase().as_str() {
-        "utf8" => text.into(),
-        "ascii" => text.chars().map(|letter| if letter.is_ascii() { letter as u8 } else { b'?' }).collect(),
-        "hex" => hex::decode(text.trim_start_matches("0x")).map_err(|error| error.to_string())?,
-        "base64" => BASE64_STANDARD.decode(text).map_err(|error| error.to_string())?,
-        _ => return Err(ENCODINGS.into()),
-    });
-    Ok(())
-}
-
-fn from_bytes(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
-    let bytes = call.bytes(0);
-    put_text(
-        out,
-        Some(match call.text(1).to_lowercase().as_str() {
-            "utf8" => String::from_utf8_lossy(bytes).into_owned(),
-            "ascii" => bytes
-                .iter()
-                .map(|&byte| if byte.is_ascii() { byte.into() } else { char::REPLACEMENT_CHARACTER })
-                .collect(),
-            "hex" => hex::encode_upper(bytes),
-            "base64" => BASE64_STANDARD.encode(bytes),
-            _ => return Err(ENCODINGS.into()),
-        }),
-    )
 }
 
 /// The URL, and whether it is absolute. A relative one is read against a stand-in.
