@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use afterimage_model::Shard;
@@ -15,6 +15,7 @@ use crate::cache::Cache;
 use crate::chain::{self, Link};
 use crate::file::DATA;
 use crate::manifest::Manifest;
+use crate::recent::Queue;
 use crate::{Backend, HistoryError, Hold, Result, Snapshot, open_backend, shards};
 
 const LOCAL_POLL: Duration = Duration::from_millis(10);
@@ -33,6 +34,7 @@ struct Shared {
     cache: Cache,
     /// The newest commit of each chain, and since when that is known.
     newest: Mutex<HashMap<Shard, (Option<Link>, Instant)>>,
+    subscribers: Mutex<Vec<Weak<Queue>>>,
 }
 
 impl Store {
@@ -42,7 +44,8 @@ impl Store {
     }
 
     pub fn with_backend(backend: Arc<dyn Backend>) -> Self {
-        let shared = Shared { root: Arc::clone(&backend), cache: Cache::default(), newest: Mutex::default() };
+        let (cache, newest, subscribers) = Default::default();
+        let shared = Shared { root: Arc::clone(&backend), cache, newest, subscribers };
         Self { backend, shard: Shard::default(), shared: Arc::new(shared) }
     }
 
@@ -120,6 +123,10 @@ impl Store {
 
     pub(crate) fn backend(&self) -> &dyn Backend {
         &*self.backend
+    }
+
+    pub(crate) fn subscribers(&self) -> &Mutex<Vec<Weak<Queue>>> {
+        &self.shared.subscribers
     }
 
     pub(crate) fn cache(&self) -> &Cache {

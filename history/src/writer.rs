@@ -84,13 +84,14 @@ impl Writer {
                 Ok((id, file::write_fresh(&self.head.store, &drafts, relation, versions, occasion)?))
             })?;
             manifest.tables.retain(|&id, _| find_relation(&catalog, id).is_ok());
-            for (id, run) in runs {
-                manifest.tables.entry(id).or_default().runs.push(Arc::new(run));
-            }
             let last_ordinal = by_relation.values().flatten().map(|version| version.ordinal).max();
             manifest.next_seq += last_ordinal.map_or(0, |ordinal| i64::from(ordinal) + 1);
             manifest.catalog = catalog;
             manifest.checkpoint = Arc::new(checkpoint);
+            for ((id, run), versions) in runs.into_iter().zip(by_relation.into_values()) {
+                self.head.store.publish(manifest, id, versions, occasion);
+                manifest.tables.entry(id).or_default().runs.push(Arc::new(run));
+            }
             Ok(())
         })?;
         self.upkeep.after_commit();

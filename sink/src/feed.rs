@@ -17,7 +17,11 @@ type Each<'a> = &'a mut dyn FnMut(Item) -> Result<()>;
 pub(crate) struct Feed<'a> {
     pub shape: &'a Shape,
     pub table: &'a Table,
+    pub recent: Option<&'a Recent>,
 }
+
+/// The last version of each key that the latest commits have changed, where the writer has handed them over.
+pub(crate) type Recent = BTreeMap<Key, Revision>;
 
 impl Feed<'_> {
     /// What brings the target up to date with the changes that `commits` made to `keys`, which are in order.
@@ -25,6 +29,10 @@ impl Feed<'_> {
     /// A table's rows are sent as they are now, so one that a later commit has changed never steps back.
     /// Returns the deleted rows that the store can no longer name in the target.
     pub fn read(&self, keys: &[Key], commits: &RangeInclusive<u64>, each: Each) -> Result<Vec<Row>> {
+        if let Some(recent) = self.recent {
+            keys.iter().filter_map(|key| recent.get(key)).try_for_each(|last| each(self.whole(last.clone())))?;
+            return Ok(Vec::new());
+        }
         let (is_fill, mut nameless) = (*commits.start() <= 1, Vec::new());
         let pick = match self.shape.form {
             Form::Versions | Form::Cells | Form::Records => Pick::MadeBy(commits.clone()),

@@ -46,6 +46,8 @@ pub struct Sinks {
     waiting: Vec<(String, Worker)>,
     running: Vec<(String, JoinHandle<Report>)>,
     stop: Arc<AtomicBool>,
+    /// No more is to come, so each ends once its target has it all.
+    drains: Arc<AtomicBool>,
 }
 
 impl Plan {
@@ -83,6 +85,14 @@ impl Plan {
         self.spec.key.iter().map(|&column| self.declared.schema.columns[column].name.clone()).collect()
     }
 
+    fn declared_shape(&self) -> Result<Shape> {
+        Shape::new(&self.spec, &self.key_names(), &self.declared, 0)
+    }
+
+    fn is_log(&self) -> bool {
+        self.declared_shape().is_ok_and(|shape| shape.is_log())
+    }
+
     pub(crate) fn relation_in<'a>(&self, snapshot: &'a Snapshot) -> Result<&'a Relation> {
         let missing = || SinkError::Setup(format!("the store has no table {} yet; run the pipeline", self.spec.from));
         snapshot.catalog().find(&self.spec.from).ok_or_else(missing)
@@ -100,7 +110,7 @@ pub(crate) fn newest(store: &Store) -> Result<Arc<Snapshot>> {
 
 /// Tests a sink's target, and gives what was found. It writes nothing.
 pub fn check(plan: &Plan) -> Result<Vec<String>> {
-    let target = target::open(&plan.spec, &Arc::new(Shape::new(&plan.spec, &plan.key_names(), &plan.declared, 0)?))?;
+    let target = target::open(&plan.spec, &Arc::new(plan.declared_shape()?))?;
     let found = if target.exists()? { "ok, it exists" } else { "ok, it will be created" };
     let warnings = target.warnings()?.into_iter().map(|warning| format!("warning: {warning}"));
     Ok([found.to_owned()].into_iter().chain(warnings).collect())
@@ -116,12 +126,22 @@ impl Sinks {
         let pipeline = std::path::absolute(pipeline).unwrap_or_else(|_| pipeline.to_owned());
         let open =
             |plan: &Plan| Ok((plan.spec.name.clone(), Worker::open(plan.clone(), &pipeline.to_string_lossy(), store)?));
-        Ok(Self { waiting: plans.iter().map(open).collect::<Result<_>>()?, running: Vec::new(), stop: Arc::default() })
+        Ok(Self {
+            waiting: plans.iter().map(open).collect::<Result<_>>()?,
+            running: Vec::new(),
+            stop: Arc::default(),
+            drains: Arc::default(),
+        })
     }
 
     /// Makes each follow the store in the background, until [`Sinks::stop`].
     pub fn start(&mut self) {
-        self.spawn(false);
+        self.spawn(|_| true);
+    }
+
+    /// Starts those that send every change anyway. The others send less if they wait for a batch's end.
+    pub fn start_logs(&mut self) {
+        self.spawn(Plan::is_log);
     }
 
     /// Whether one has given up, as it does when another process takes it over.
@@ -132,7 +152,8 @@ impl Sinks {
     /// Sends all that the store holds, unless `interrupt` is set first. A target that stays out of reach for its
     /// sink's `TIMEOUT` is given up.
     pub fn drain(mut self, interrupt: &AtomicBool) -> Vec<Report> {
-        self.spawn(true);
+        self.drains.store(true, Ordering::Release);
+        self.start();
         self.wait_while(|| !interrupt.load(Ordering::Relaxed));
         self.finish(Some(SinkError::Stopped.to_string()))
     }
@@ -141,10 +162,10 @@ impl Sinks {
         self.finish(None)
     }
 
-    fn spawn(&mut self, once: bool) {
-        for (name, worker) in self.waiting.drain(..) {
-            let stop = Arc::clone(&self.stop);
-            self.running.push((name, std::thread::spawn(move || worker.run(once, &stop))));
+    fn spawn(&mut self, is_due: impl Fn(&Plan) -> bool) {
+        for (name, worker) in self.waiting.extract_if(.., |(_, worker)| is_due(&worker.plan)) {
+            let (stop, drains) = (Arc::clone(&self.stop), Arc::clone(&self.drains));
+            self.running.push((name, std::thread::spawn(move || worker.run(&drains, &stop))));
         }
     }
 

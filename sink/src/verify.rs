@@ -101,7 +101,10 @@ impl Verifier<'_> {
         let after = newest(self.store)?;
         for (before, after) in before.parts().into_iter().zip(after.parts()) {
             let table = after.table_as(&self.shape.relation).uncached();
-            for item in (Feed { shape: &self.shape, table: &table }).present(vec![KeyRange::default()]).flatten_ok() {
+            for item in (Feed { shape: &self.shape, table: &table, recent: None })
+                .present(vec![KeyRange::default()])
+                .flatten_ok()
+            {
                 let item = item?;
                 let (id, digest) = self.target.identify(&item);
                 let (key, name) = (|| item.origin.key.clone(), || self.shape.id(&item));
@@ -170,7 +173,7 @@ impl Verifier<'_> {
         let delivery = Delivery {
             spec: &self.plan.spec,
             store: shard.store(),
-            feed: Feed { shape: &self.shape, table: &table },
+            feed: Feed { shape: &self.shape, table: &table, recent: None },
             target: &*self.target,
             as_of,
             doubt_through: 0,

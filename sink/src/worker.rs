@@ -9,13 +9,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use afterimage_history::{Cursor, HistoryError, KeyRange, SinkLog, SinkState, Snapshot, Span, Store, Table};
+use afterimage_history::{
+    Cursor, Fresh, HistoryError, KeyRange, SinkLog, SinkState, Snapshot, Span, Store, Subscription, Table,
+};
 use afterimage_model::{Key, Relation, with_causes};
 use itertools::Itertools;
 
 use crate::delivery::{Delivery, Reached, Tally, back_off, pause};
 use crate::error::{Result, SinkError};
-use crate::feed::{Feed, ranges_of};
+use crate::feed::{Feed, Recent, ranges_of};
 use crate::service::{Plan, Report, newest};
 use crate::shape::{Form, Shape};
 use crate::target::{self, Target};
@@ -27,13 +29,15 @@ const BRIEF_STINT: Duration = Duration::from_millis(150);
 const LONG_STINT: Duration = Duration::from_secs(5);
 /// How long after a live change another is expected.
 const LIVELY: Duration = Duration::from_secs(2);
+/// A sink that is further behind than this reads the store.
+const RECENT_BYTES: usize = 48 << 20;
 const LEAST_CHUNK: usize = 128;
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// Bounds the memory for keys that were sent ahead of their span. One that is forgotten is only sent twice.
 const MOST_AHEAD: usize = 1 << 16;
 
 pub(crate) struct Worker {
-    plan: Plan,
+    pub plan: Plan,
     store: Store,
     log: SinkLog,
     state: SinkState,
@@ -55,6 +59,7 @@ pub(crate) struct Worker {
 struct Link {
     shape: Arc<Shape>,
     target: Box<dyn Target>,
+    subscription: Option<Subscription>,
 }
 
 /// What one turn of the loop works with.
@@ -96,12 +101,12 @@ impl Worker {
         })
     }
 
-    /// Follows the store until `stop` is set, or with `once` until the target has it all or stays out of reach.
-    pub fn run(mut self, once: bool, stop: &Arc<AtomicBool>) -> Report {
+    /// Follows the store until `stop` is set, or once `drains` is, until the target has it all or stays out of reach.
+    pub fn run(mut self, drains: &AtomicBool, stop: &Arc<AtomicBool>) -> Report {
         let (mut failures, mut failing_since) = (0, None);
         let poll = self.store.poll_interval();
         let ending = loop {
-            let (started, sent) = (Instant::now(), self.state.sent);
+            let (started, sent, once) = (Instant::now(), self.state.sent, drains.load(Ordering::Acquire));
             let turn = self.turn(stop).and_then(|is_behind| self.save_if_due().map(|()| is_behind));
             if turn.is_ok() || self.state.sent > sent {
                 (failures, failing_since) = (0, None);
@@ -127,6 +132,7 @@ impl Worker {
                 break Err(stopped);
             }
         };
+        let once = drains.load(Ordering::Acquire);
         let ending =
             ending.or_else(|error| if !once && matches!(error, SinkError::Stopped) { Ok(()) } else { Err(error) });
         if let (Err(error), false) = (&ending, once) {
@@ -186,7 +192,8 @@ impl Worker {
         cursor.columns = names;
         self.save()?;
         target.prepare(exists)?;
-        Ok(Arc::clone(self.link.insert(Arc::new(Link { shape, target }))))
+        let subscription = (shape.form == Form::Present).then(|| self.store.subscribe(relation.id, RECENT_BYTES));
+        Ok(Arc::clone(self.link.insert(Arc::new(Link { shape, target, subscription }))))
     }
 
     fn follow_refills(&mut self) -> Result<()> {
@@ -200,11 +207,11 @@ impl Worker {
         Ok(())
     }
 
-    fn delivery<'a>(&'a self, turn: &'a Turn) -> Delivery<'a> {
+    fn delivery<'a>(&'a self, turn: &'a Turn, recent: Option<&'a Recent>) -> Delivery<'a> {
         Delivery {
             spec: &self.plan.spec,
             store: &self.store,
-            feed: Feed { shape: &turn.link.shape, table: &turn.table },
+            feed: Feed { shape: &turn.link.shape, table: &turn.table, recent },
             target: &*turn.link.target,
             as_of: turn.snapshot.committed_at(),
             doubt_through: self.doubt_through,
@@ -215,14 +222,24 @@ impl Worker {
 
     fn send_new(&mut self, turn: &Turn) -> Result<()> {
         let (after, through) = (self.state.cursor.through, turn.snapshot.number());
+        let fresh = turn.link.subscription.as_ref().and_then(|it| it.changes(&turn.snapshot, after));
         if after == through || !turn.table.may_have_changed_after(after) {
             return Ok(());
         }
         let commits = after + 1..=through;
         let may_overtake = after > 0 && !turn.link.shape.is_log();
         let may_send = may_overtake || (after > 0 && self.state.cursor.owed.is_empty());
-        if let Some(keys) = may_send.then(|| self.few_keys(&turn.table, after, everything())).transpose()?.flatten() {
-            self.send_few(turn, &keys, after)?;
+        let revisions = |fresh: Vec<Arc<Fresh>>| {
+            fresh.iter().flat_map(|it| it.revisions()).map(|it| (it.key.clone(), it)).collect()
+        };
+        let recent: Option<Recent> = fresh.map(revisions);
+        let few = match &recent {
+            _ if !may_send => None,
+            Some(recent) => (recent.len() <= self.most_keys()).then(|| recent.keys().cloned().collect()),
+            None => self.few_keys(&turn.table, after, everything())?,
+        };
+        if let Some(keys) = few {
+            self.send_few(turn, &keys, after, recent.as_ref())?;
             self.state.cursor.through = through;
             return Ok(());
         }
@@ -241,7 +258,7 @@ impl Worker {
         let Some(root) = root else { return Ok(()) };
         let Some(roots) = self.few_keys(&turn.snapshot.table(root.id)?, after, everything())? else { return Ok(()) };
         let keys = self.few_keys(&turn.table, after, ranges_of(&roots))?.unwrap_or_default();
-        self.send_few(turn, &keys, after)?;
+        self.send_few(turn, &keys, after, recent.as_ref())?;
         let is_alone = self.state.cursor.owed.last().is_some_and(|span| span.commits() == commits);
         if is_alone && self.ahead.len() < MOST_AHEAD {
             self.ahead.extend(keys.into_iter().map(|key| (key, through)));
@@ -251,14 +268,18 @@ impl Worker {
 
     /// The keys in `ranges` that have changed after a commit, unless they are many.
     fn few_keys(&self, table: &Table, after: u64, ranges: Vec<KeyRange>) -> Result<Option<Vec<Key>>> {
-        let most = self.plan.spec.tuning.rows_per_second.map_or(FEW_KEYS, |rate| FEW_KEYS.min(rate.get() as usize));
+        let most = self.most_keys();
         let changed = table.keys_changed(after + 1..=u64::MAX, ranges).take(most + 1);
         let keys: Vec<_> = changed.map_ok(|(key, _)| key).try_collect()?;
         Ok((keys.len() <= most).then_some(keys))
     }
 
-    fn send_few(&mut self, turn: &Turn, keys: &[Key], after: u64) -> Result<()> {
-        let delivery = self.delivery(turn);
+    fn most_keys(&self) -> usize {
+        self.plan.spec.tuning.rows_per_second.map_or(FEW_KEYS, |rate| FEW_KEYS.min(rate.get() as usize))
+    }
+
+    fn send_few(&mut self, turn: &Turn, keys: &[Key], after: u64, recent: Option<&Recent>) -> Result<()> {
+        let delivery = self.delivery(turn, recent);
         let chunk = keys.len().div_ceil(delivery.lanes()).max(LEAST_CHUNK).min(delivery.batch_rows());
         let reached =
             delivery.run(keys.iter().cloned().map(Ok), &(after + 1..=turn.snapshot.number()), chunk, &|| true);
@@ -271,7 +292,7 @@ impl Worker {
 
     fn send_owed(&mut self, turn: &Turn) -> Result<()> {
         let Some(span) = self.state.cursor.owed.first() else { return Ok(()) };
-        let (delivery, started) = (self.delivery(turn), Instant::now());
+        let (delivery, started) = (self.delivery(turn, None), Instant::now());
         let (rest, through) = (vec![KeyRange { start: Key::from_slice(&span.from_key), end: None }], span.through);
         let keys = turn.table.keys_changed(span.commits(), rest).map(|key| Ok(key?.0));
         let keys = keys.filter_ok(|key| self.ahead.get(key) != Some(&through));

@@ -58,7 +58,9 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let open_sinks = || {
         let mut sinks = Sinks::open(&plans, &args.pipeline, &store)?;
         if mode == Mode::Tail {
-            sinks.start();
+            sinks.start()
+        } else {
+            sinks.start_logs()
         }
         anyhow::Ok(sinks)
     };

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use afterimage_engine::{Engine, Mode, Progress, Step, is_unsettled};
 use afterimage_model::Status;
+use afterimage_sink::Sinks;
 use itertools::Itertools;
 
 use super::Sharded;
@@ -15,7 +16,8 @@ use crate::sinks;
 impl Sharded {
     pub fn run_once(&self, stop: &AtomicBool) -> anyhow::Result<Outcome> {
         let (started, mut engines) = (Instant::now(), self.open_engines()?);
-        let sinks: Vec<_> = self.shards().filter_map(|shard| self.open_sinks(&shard).transpose()).try_collect()?;
+        let mut sinks: Vec<_> = self.shards().filter_map(|shard| self.open_sinks(&shard).transpose()).try_collect()?;
+        sinks.iter_mut().for_each(Sinks::start_logs);
         let mut rounds = Vec::new();
         while !engines.is_empty() {
             rounds.extend(drive_all(std::mem::take(&mut engines), stop)?);
