@@ -32,7 +32,7 @@ impl Dataflow {
                 deltas.extend(Delta::between(key.clone(), before, row.clone()));
             }
             if let Some(Capture { groups: Some(mut groups), rows, .. }) = self.capture(table) {
-                groups.note(&key, rows.get(&key)?.map(|(_, before)| before).as_ref(), row.as_ref());
+                groups.note(&key, rows.get(&key)?.as_ref(), row.as_ref());
             }
             let row = row.filter(|row| !self.is_done_with(table, row));
             let own = &mut self.tables[table];

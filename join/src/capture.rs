@@ -320,7 +320,7 @@ impl Capture<'_> {
     }
 
     fn held_row(&self, key: &[u8], head: &Head) -> Result<Option<Row>> {
-        Ok(if head.live { self.rows.get(key)?.map(|(_, row)| row) } else { None })
+        Ok(if head.live { self.rows.get(key)? } else { None })
     }
 
     fn record_change(&mut self, delta: Delta, old: Head, source_time: Micros, position: Option<Position>) -> Head {

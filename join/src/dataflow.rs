@@ -119,9 +119,9 @@ impl Pending {
 impl Present<'_> {
     /// The whole row.
     pub fn row(&self, table: usize, key: &Key) -> Result<Option<Row>> {
-        let Some((head, held)) = self.tables[table].rows.get(key)? else { return Ok(None) };
+        let Some((is_whole, held)) = self.tables[table].rows.held(key)? else { return Ok(None) };
         match &self.tables[table].role {
-            Role::Derived { derive, .. } if !head.whole => {
+            Role::Derived { derive, .. } if !is_whole => {
                 let root = derive.tables[0];
                 let root = self.row(root, &derive.root_key(key, &self.tables[root].relation.schema))?;
                 Ok(root.map(|root| derive.layout.assemble(&held, &root, &mut RowBuilder::default())))

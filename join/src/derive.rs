@@ -204,13 +204,14 @@ impl Derive {
     ) -> Result<()> {
         let root_before = root.delta.map_or(root_now, |delta| delta.before.as_ref());
         let mut settle = |key: &Key, new: Option<Option<Row>>, scratch: &mut RowBuilder| -> Result<()> {
-            let old = own.rows.get(key)?;
+            let old = own.rows.held(key)?;
             let held = new.unwrap_or_else(|| old.as_ref().map(|(_, held)| held.clone()));
-            let same_held = old.as_ref().map(|(head, row)| (head.whole, row)) == held.as_ref().map(|row| (false, row));
+            let same_held =
+                old.as_ref().map(|(is_whole, row)| (*is_whole, row)) == held.as_ref().map(|row| (false, row));
             if same_held && root.delta.is_none() {
                 return Ok(());
             }
-            let before = old.and_then(|(head, row)| match head.whole {
+            let before = old.and_then(|(is_whole, row)| match is_whole {
                 true => Some(row),
                 false => root_before.map(|root| self.layout.assemble(&row, root, scratch)),
             });

@@ -1,10 +1,12 @@
-//! The on-disk half of the state: one sorted tree, written in atomic batches with no journal.
+//! The on-disk half of the state: two sorted trees, written in atomic batches with no journal.
 
 use std::ops::Bound;
 use std::path::Path;
+use std::sync::Arc;
 
-use fjall::config::BlockSizePolicy;
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, Slice};
+use fjall::compaction::Leveled;
+use fjall::config::CompressionPolicy;
+use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, Slice};
 
 use crate::error::{JoinError, Result};
 
@@ -26,10 +28,18 @@ const LABEL: Space = Space(Content::Label, 0);
 /// The state's folder may be the user's own; only this one within it is ever deleted.
 const TREE: &str = "tree";
 const PREFIX_BYTES: usize = 5;
+/// A row this large lies outside its tree, so that compaction does not copy it.
+const LARGE_ROW_BYTES: u32 = 256;
+/// Each save overlaps all that is there, so a compaction rewrites much, and should wait for many.
+const SAVES_A_COMPACTION: u8 = 10;
+/// A label ends with this many bytes that tell its save from others.
+const SAVE_ID_BYTES: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Disk {
-    tree: Keyspace,
+    rows: Keyspace,
+    /// All but the rows.
+    rest: Keyspace,
     _database: Database,
 }
 
@@ -66,12 +76,27 @@ impl Disk {
 
     fn open_as_is(folder: &Path, cache_bytes: usize) -> fjall::Result<Self> {
         let database = Database::builder(folder).cache_size(cache_bytes as u64).worker_threads(1).open()?;
-        let options = || KeyspaceCreateOptions::default().data_block_size_policy(BlockSizePolicy::all(8 * 1024));
-        Ok(Self { tree: database.keyspace("state", options)?, _database: database })
+        let options = || {
+            KeyspaceCreateOptions::default()
+                .data_block_compression_policy(CompressionPolicy::all(CompressionType::None))
+                .compaction_strategy(Arc::new(Leveled::default().with_l0_threshold(SAVES_A_COMPACTION)))
+        };
+        let apart =
+            KvSeparationOptions::default().separation_threshold(LARGE_ROW_BYTES).compression(CompressionType::None);
+        let rows = database.keyspace("rows", || options().with_kv_separation(Some(apart)))?;
+        Ok(Self { rows, rest: database.keyspace("rest", options)?, _database: database })
     }
 
-    pub fn label(&self) -> Result<Option<Slice>> {
-        self.get(LABEL, b"")
+    /// `None` unless both trees have had the same save last.
+    fn label(&self) -> Result<Option<Vec<u8>>> {
+        let (of_rows, of_rest) = (self.rows.get(LABEL.key(b""))?, self.rest.get(LABEL.key(b""))?);
+        Ok(of_rows
+            .filter(|label| Some(label) == of_rest.as_ref())
+            .map(|label| label[..label.len() - SAVE_ID_BYTES].to_vec()))
+    }
+
+    fn tree(&self, space: Space) -> &Keyspace {
+        if space.0 == Content::Rows { &self.rows } else { &self.rest }
     }
 
     pub fn is_empty(&self, space: Space) -> Result<bool> {
@@ -79,7 +104,7 @@ impl Disk {
     }
 
     pub fn get(&self, space: Space, key: &[u8]) -> Result<Option<Slice>> {
-        Ok(self.tree.get(space.key(key))?)
+        Ok(self.tree(space).get(space.key(key))?)
     }
 
     /// The entries whose keys start with `prefix` and sort after `after`, in order.
@@ -91,7 +116,7 @@ impl Disk {
     ) -> impl Iterator<Item = Result<(Slice, Slice)>> + use<> {
         let (start, end) = fjall::util::prefix_to_range(&space.key(prefix));
         let start = after.map_or(start, |after| Bound::Excluded(space.key(after).as_slice().into()));
-        self.tree.range::<Slice, _>((start, end)).map(|entry| {
+        self.tree(space).range::<Slice, _>((start, end)).map(|entry| {
             let (key, value) = entry.into_inner()?;
             Ok((key[PREFIX_BYTES..].into(), value))
         })
@@ -106,48 +131,50 @@ impl Disk {
         self.entries(space, prefix, after).map(|entry| Ok(entry?.0))
     }
 
-    /// Writes two halves on two threads, each in order of space and key. Nothing of them counts until `label` has
-    /// returned. The state has no label between the two, so a crash there has it built again.
+    /// Writes the rows and the rest on two threads, each in order of space and key. Nothing of them counts until
+    /// `label` has returned. The state has no label between the two, so a crash there has it built again.
     pub fn write<E: From<JoinError>>(
         &self,
-        first: impl FnOnce(&mut Put<'_>) -> Result<()> + Send,
-        second: impl FnOnce(&mut Put<'_>) -> Result<()>,
+        rest: impl FnOnce(&mut Put<'_>) -> Result<()> + Send,
+        rows: impl FnOnce(&mut Put<'_>) -> Result<()>,
         label: impl FnOnce() -> Result<Option<Vec<u8>>, E>,
     ) -> Result<(), E> {
         std::thread::scope(|scope| {
             let (go, may_finish) = std::sync::mpsc::channel();
             let called_off = || JoinError::State("the save was called off".into());
-            let first = scope.spawn(move || self.write_batch(first, || may_finish.recv().map_err(|_| called_off())));
-            self.write_batch(second, move || {
-                let label = label()?.or(self.label()?.map(|old| old.to_vec()));
-                _ = go.send(None);
-                first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-                Ok(label)
-            })
+            let rest =
+                scope.spawn(move || write_batch(&self.rest, rest, || may_finish.recv().map_err(|_| called_off())));
+            write_batch(&self.rows, rows, move || {
+                let label =
+                    label()?.or(self.label()?).map(|label| [&label[..], &fastrand::u64(..).to_le_bytes()].concat());
+                _ = go.send(label.clone());
+                Ok::<_, E>(label)
+            })?;
+            Ok(rest.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
         })
     }
+}
 
-    /// One atomic batch, which ends by setting or removing the label.
-    fn write_batch<E: From<JoinError>>(
-        &self,
-        fill: impl FnOnce(&mut Put<'_>) -> Result<()>,
-        label: impl FnOnce() -> Result<Option<Vec<u8>>, E>,
-    ) -> Result<(), E> {
-        let mut batch = self.tree.start_ingestion().map_err(JoinError::from)?;
-        let mut put = |space: Space, key: &[u8], value: Option<&[u8]>| {
-            let key = space.key(key);
-            if key.len() > usize::from(u16::MAX) {
-                return Err(JoinError::State("a key is over 64 KiB long".into()));
-            }
-            Ok(match value {
-                Some(value) => batch.write(key.as_slice(), value),
-                None => batch.write_tombstone(key.as_slice()),
-            }?)
-        };
-        fill(&mut put)?;
-        put(LABEL, b"", label()?.as_deref())?;
-        Ok(batch.finish().map_err(JoinError::from)?)
-    }
+/// One atomic batch, which ends by setting or removing the label.
+fn write_batch<E: From<JoinError>>(
+    tree: &Keyspace,
+    fill: impl FnOnce(&mut Put<'_>) -> Result<()>,
+    label: impl FnOnce() -> Result<Option<Vec<u8>>, E>,
+) -> Result<(), E> {
+    let mut batch = tree.start_ingestion().map_err(JoinError::from)?;
+    let mut put = |space: Space, key: &[u8], value: Option<&[u8]>| {
+        let key = space.key(key);
+        if key.len() > usize::from(u16::MAX) {
+            return Err(JoinError::State("a key is over 64 KiB long".into()));
+        }
+        Ok(match value {
+            Some(value) => batch.write(key.as_slice(), value),
+            None => batch.write_tombstone(key.as_slice()),
+        }?)
+    };
+    fill(&mut put)?;
+    put(LABEL, b"", label()?.as_deref())?;
+    Ok(batch.finish().map_err(JoinError::from)?)
 }
 
 /// Sets a key, or with no value removes it.

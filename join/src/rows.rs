@@ -11,7 +11,7 @@ use rayon::slice::ParallelSliceMut;
 
 use crate::cold::ColdHashes;
 use crate::disk::{Content, Disk, Put, Space};
-use crate::error::{JoinError, Result};
+use crate::error::Result;
 use crate::head::Head;
 
 /// Slots lie in the order in which their keys came, so a resend in that order reads memory from front to back.
@@ -72,16 +72,19 @@ impl Rows {
         Some(slot)
     }
 
-    /// The head of a live key, and its row.
-    pub fn get(&self, key: &[u8]) -> Result<Option<(Head, Row)>> {
-        let (head, row) = match self.slot(key) {
-            Some(slot) => (slot.head, slot.row.clone()),
-            None => (self.read_head(key)?, None),
-        };
-        if !head.live {
-            return Ok(None);
+    /// The row of a live key, after whether it is [`Head::whole`].
+    pub fn held(&self, key: &[u8]) -> Result<Option<(bool, Row)>> {
+        match self.slot(key) {
+            Some(slot) if slot.row.is_some() || !slot.head.live => {
+                Ok(slot.row.clone().map(|row| (slot.head.whole, row)))
+            }
+            None if self.all_in_memory => Ok(None),
+            _ => self.read_row(key),
         }
-        Ok(Some((head, row.map_or_else(|| self.read_row(key), Ok)?)))
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Row>> {
+        Ok(self.held(key)?.map(|(_, row)| row))
     }
 
     /// Whether the key has this hash. What the disk had to give is kept for [`Rows::head`], with the row if the
@@ -100,7 +103,7 @@ impl Rows {
         }
         let Ok(head) = slot.map_or_else(|| self.read_head(key), |slot| Ok(slot.head)) else { return false };
         let matches = head.has_hash(hash);
-        let row = (head.live && !matches).then(|| self.read_row(key).ok()).flatten();
+        let row = (head.live && !matches).then(|| Some(self.read_row(key).ok()??.1)).flatten();
         self.fetched.lock().push((key.into(), Slot { row, ..Slot::saved(head) }));
         matches
     }
@@ -232,9 +235,10 @@ impl Rows {
         Ok(self.disk.get(Space(Content::Heads, self.id), key)?.map_or(Head::UNKNOWN, |bytes| Head::read(&bytes)))
     }
 
-    fn read_row(&self, key: &[u8]) -> Result<Row> {
+    /// A row lies after a flag of its head, so that reading it takes no head.
+    fn read_row(&self, key: &[u8]) -> Result<Option<(bool, Row)>> {
         let bytes = self.disk.get(Space(Content::Rows, self.id), key)?;
-        Ok(Row::from_bytes(&bytes.ok_or_else(|| JoinError::State("a live key has no row".into()))?))
+        Ok(bytes.map(|bytes| (bytes[0] != 0, Row::from_bytes(&bytes[1..]))))
     }
 }
 
@@ -260,13 +264,17 @@ impl Unsaved<'_> {
     }
 
     pub fn put_rows(&self, put: &mut Put<'_>) -> Result<()> {
+        let mut bytes = Vec::new();
         for slots in self.slots.chunks(32) {
             let mut changed = slots.iter().filter(|(_, slot)| slot.row_unsaved);
             // Rows lie all over memory. Touching a few at once lets the waits for them overlap.
             let rows = changed.clone().flat_map(|(_, slot)| &slot.row);
             std::hint::black_box(rows.flat_map(|row| row.bytes().iter().step_by(64)).fold(0, |all, byte| all | byte));
             changed.try_for_each(|(key, slot)| {
-                put(Space(Content::Rows, self.id), key, slot.row.as_ref().map(Row::bytes))
+                bytes.clear();
+                bytes.push(slot.head.whole.into());
+                let row = slot.row.as_ref().inspect(|row| bytes.extend_from_slice(row.bytes()));
+                put(Space(Content::Rows, self.id), key, row.map(|_| bytes.as_slice()))
             })?;
         }
         Ok(())

@@ -51,8 +51,8 @@ pub fn write_text(out: &mut Vec<u8>, bytes: &[u8], ty: &Type) {
 pub fn write_json(out: &mut Vec<u8>, cell: Cell<'_>, ty: &Type) {
     let Some(bytes) = cell else { return out.extend_from_slice(b"null") };
     let quoted = match ty {
-        Type::String | Type::Json => return write_json_string(out, cell::string(bytes)),
-        Type::Bytes | Type::Date | Type::Time | Type::Timestamp { .. } => true,
+        Type::String | Type::Json if !needs_no_escape(bytes) => return write_json_string(out, cell::string(bytes)),
+        Type::String | Type::Json | Type::Bytes | Type::Date | Type::Time | Type::Timestamp { .. } => true,
         Type::Float | Type::Double => !cell::float(bytes).is_finite(),
         _ => false,
     };

@@ -22,6 +22,7 @@ pub(crate) enum Spelling {
 pub(crate) struct ObjectWriter {
     /// For each column that is written, its quoted name and a colon.
     members: Vec<Option<(Vec<u8>, Type)>>,
+    label_bytes: usize,
     spelling: Spelling,
 }
 
@@ -34,10 +35,12 @@ impl ObjectWriter {
             label.push(b':');
             Some((label, column.ty.clone()))
         };
-        Self { members: columns.iter().enumerate().map(member).collect(), spelling }
+        let members: Vec<_> = columns.iter().enumerate().map(member).collect();
+        Self { label_bytes: members.iter().flatten().map(|(label, _)| label.len() + 1).sum(), members, spelling }
     }
 
     pub fn write(&self, out: &mut Vec<u8>, row: &Row) {
+        out.reserve(self.label_bytes + 2 * row.bytes().len());
         let members = self.members.iter().zip(row.cells()).filter_map(|(member, cell)| Some((member.as_ref()?, cell)));
         text::write_list(out, *b"{}", members, |out, ((label, ty), cell)| {
             out.extend_from_slice(label);

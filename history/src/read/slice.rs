@@ -7,7 +7,7 @@ use std::sync::Arc;
 use afterimage_model::{Column, Micros, Op};
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int32Array, new_empty_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::interleave;
+use arrow::compute::{concat, interleave};
 use arrow::datatypes::{Int32Type, TimestampMicrosecondType};
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -22,6 +22,9 @@ use crate::{HistoryError, Result};
 const LOOKUP_ROWS: usize = 64;
 /// Lookups in a smaller table, such as the right side of a join, soon have all its blocks in the cache.
 const SMALL_TABLE_BYTES: u64 = 4 << 20;
+
+/// Rows that lie side by side in stretches this long are copied faster stretch by stretch.
+const LEAST_STRETCH: usize = 64;
 
 const STRAYED: &str = "a key has changes in two shards, so its topic does not keep each key in one partition; \
                        `afterimage reshard` joins them again, and with --shards 1 for good";
@@ -309,8 +312,18 @@ fn first_row(keys: &BinaryArray, passes: impl Fn(&[u8]) -> bool) -> usize {
 
 fn gather(column: &Column, arrays: &[ArrayRef], places: impl Iterator<Item = Place>) -> Result<ArrayRef> {
     let places: Vec<_> = places.map(|(block, row)| (block as usize, row as usize)).collect();
+    let is_next = |a: &(usize, usize), b: &(usize, usize)| (a.0, a.1 + 1) == *b;
     if places.is_empty() {
         return Ok(new_empty_array(&column.ty.to_arrow()));
+    }
+    let breaks = places.windows(2).filter(|pair| !is_next(&pair[0], &pair[1])).count();
+    if breaks * LEAST_STRETCH <= places.len() && places.len() >= LEAST_STRETCH {
+        let stretches = places.chunk_by(is_next).map(|stretch| arrays[stretch[0].0].slice(stretch[0].1, stretch.len()));
+        let stretches = stretches.collect_vec();
+        // A slice alone would keep its whole block alive, and be weighed as that.
+        if stretches.len() > 1 || stretches[0].len() == arrays[places[0].0].len() {
+            return Ok(concat(&stretches.iter().map(AsRef::as_ref).collect_vec())?);
+        }
     }
     Ok(interleave(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &places)?)
 }

@@ -215,7 +215,7 @@ fn compare_slice(
             let found = output.table.rows.scan(after.as_ref().map(|key| &key.0[..]), slice)?;
             let keys = found.into_iter().map(|(key, _)| key).collect_vec();
             for key in &keys {
-                if let Some((_, row)) = output.table.rows.get(key)?
+                if let Some(row) = output.table.rows.get(key)?
                     && !aggregate.has_group(&row, &output.table.relation.schema, &context.store)?
                 {
                     output.set(key.clone(), None, Stamp::default())?;
@@ -248,7 +248,7 @@ impl Context<'_> {
 impl Output<'_> {
     /// Sets or deletes a table's row, if that changes it.
     fn set(&mut self, key: Key, row: Option<Row>, stamp: Stamp) -> Result<()> {
-        let before = self.table.rows.get(&key)?.map(|(_, row)| row);
+        let before = self.table.rows.get(&key)?;
         if let Some(delta) = Delta::between(key, before, row) {
             self.table.rows.set(delta.key.clone(), Head::UNKNOWN, delta.after.clone());
             self.record(delta, stamp);
@@ -295,7 +295,7 @@ impl Output<'_> {
             let key = key::of_row(&row, &self.table.relation.schema);
             let held = match last.get(&key) {
                 Some((held, _)) => held.clone(),
-                None => self.table.rows.get(&key)?.map(|(_, held)| held),
+                None => self.table.rows.get(&key)?,
             };
             match (!retracts || held.as_ref() == Some(&row)).then(|| (!retracts).then_some(row)) {
                 Some(row) if self.tells_each_change => self.set(key, row, stamp)?,

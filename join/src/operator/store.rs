@@ -127,7 +127,7 @@ impl<'a> Store<'a> {
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Value>> {
-        Ok(self.rows.get(key)?.map(|(_, row)| Value(row)))
+        Ok(self.rows.get(key)?.map(Value))
     }
 
     /// The value is the cells that `fill` appends.
@@ -188,7 +188,7 @@ impl<'a> Store<'a> {
     /// The net changes since the last commit.
     pub fn into_deltas(self) -> Result<Vec<Delta>> {
         let delta = |(key, before): (Key, Option<Row>)| {
-            let after = self.rows.get(&key)?.map(|(_, row)| row);
+            let after = self.rows.get(&key)?;
             Ok(Delta::between(key, before, after))
         };
         self.before.into_iter().filter_map(|change| delta(change).transpose()).collect()

@@ -69,7 +69,7 @@ impl Index {
     }
 
     fn document(&self, item: &Item) -> Vec<u8> {
-        let mut out = Vec::with_capacity(item.row.bytes().len() * 3);
+        let mut out = Vec::new();
         self.writer.write(&mut out, &item.row);
         if self.adds_timestamp {
             out.pop();

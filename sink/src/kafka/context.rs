@@ -1,33 +1,33 @@
-//! Hands each message's fate back to the thread that queued it.
-
-use std::sync::mpsc::SyncSender;
+//! Collects the messages that have failed. The others report nothing, which spares a call for each.
 
 use afterimage_ingest::KafkaContext;
+use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 
-/// A message's place in its batch, and whether the broker has it.
-pub(super) type Fate = (usize, Result<(), RDKafkaErrorCode>);
-
 #[derive(Default)]
-pub(super) struct Context(pub KafkaContext);
+pub(super) struct Context {
+    pub client: KafkaContext,
+    /// Each after the number that it was sent with.
+    pub failures: Mutex<Vec<(usize, RDKafkaErrorCode)>>,
+}
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.0.log(level, facility, message);
+        self.client.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.0.error(error, reason);
+        self.client.error(error, reason);
     }
 }
 
 impl ProducerContext for Context {
-    type DeliveryOpaque = Box<(usize, SyncSender<Fate>)>;
+    type DeliveryOpaque = usize;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, waiting: Self::DeliveryOpaque) {
-        _ = waiting.1.send((waiting.0, result.as_ref().map(drop).map_err(|(error, _)| super::code_of(error))));
+    fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
+        self.failures.lock().extend(result.as_ref().err().map(|(error, _)| (number, super::code_of(error))));
     }
 }

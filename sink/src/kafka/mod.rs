@@ -7,6 +7,7 @@ mod listing;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use afterimage_ingest::{KafkaContext, kafka_client};
@@ -15,6 +16,7 @@ use afterimage_model::{Micros, Op, Row};
 use afterimage_sql::{Settings, SinkSpec, Topic};
 use futures::executor::block_on;
 use itertools::Itertools;
+use rayon::prelude::*;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
@@ -28,6 +30,7 @@ use crate::target::{Batch, Capacity, Id, Listing, Target, Verdict};
 
 /// Short, so that a wrong password is told before the time is up.
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+const DELIVERY_CHECK: Duration = Duration::from_micros(500);
 const ASK_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Publisher {
@@ -38,12 +41,16 @@ pub(crate) struct Publisher {
     keys: Box<dyn Format>,
     values: Box<dyn Format>,
     producer: ThreadedProducer<Context>,
+    /// Numbers the messages of all lanes.
+    queued: AtomicUsize,
 }
 
 struct Message {
     key: Option<Vec<u8>>,
     value: Option<Vec<u8>>,
     time: Option<Micros>,
+    /// One with its key and no value follows it.
+    has_tombstone: bool,
 }
 
 impl Publisher {
@@ -54,6 +61,7 @@ impl Publisher {
             ("enable.idempotence", "true"),
             ("partitioner", "murmur2_random"),
             ("allow.auto.create.topics", "false"),
+            ("delivery.report.only.error", "true"),
             ("linger.ms", "2"),
             ("queue.buffering.max.messages", "0"),
             ("message.timeout.ms", &timeout_ms),
@@ -61,6 +69,7 @@ impl Publisher {
         ];
         Ok(Self {
             producer: kafka_client(&spec.settings, &defaults, Context::default())?,
+            queued: AtomicUsize::new(0),
             keys: format::of_keys(topic, shape, &spec.settings)?,
             values: format::of_values(topic, shape, &spec.settings)?,
             topic: topic.clone(),
@@ -114,37 +123,41 @@ impl Publisher {
         Ok(())
     }
 
-    fn messages(&self, item: &Item) -> Result<Vec<Message>, String> {
+    fn message(&self, item: &Item) -> Result<Message, String> {
         let (key, value) = (self.keys.encode(item)?, self.values.encode(item)?);
         // A broker drops messages with old times early, so only a stream's records keep theirs.
         let is_record = self.shape.is_append_only() && self.shape.form != Form::Cells;
         let time = is_record.then_some(item.origin.time).filter(|&time| time >= MILLISECOND);
-        let needs_tombstone = item.op == Op::Delete && value.is_some() && !self.shape.shares_keys();
-        let tombstone = needs_tombstone.then(|| Message { key: key.clone(), value: None, time });
-        Ok([Message { key, value, time }].into_iter().chain(tombstone).collect())
+        let has_tombstone = item.op == Op::Delete && value.is_some() && !self.shape.shares_keys();
+        Ok(Message { key, value, time, has_tombstone })
     }
 
-    /// Waits for the fate of every message, and gives the first group in which one has failed.
-    fn produce(&self, groups: &[&[Message]]) -> Option<(usize, Code)> {
-        let (sender, fates) = std::sync::mpsc::sync_channel(groups.iter().map(|group| group.len()).sum());
-        for (at, message) in groups.iter().enumerate().flat_map(|(at, group)| group.iter().map(move |it| (at, it))) {
-            let mut record =
-                BaseRecord::<[u8], [u8], _>::with_opaque_to(&self.topic.name, Box::new((at, sender.clone())));
-            (record.key, record.payload) = (message.key.as_deref(), message.value.as_deref());
-            record.timestamp = message.time.map(|time| time / MILLISECOND);
-            if let Err((error, _)) = self.producer.send(record) {
-                _ = sender.send((at, Err(code_of(&error))));
-                break;
-            }
+    /// Waits for the fate of every message, and gives the first that has failed. One that is an error is left out.
+    fn produce(&self, messages: &[Result<Message, String>]) -> Option<(usize, Code)> {
+        let first = self.queued.fetch_add(messages.len(), Ordering::Relaxed);
+        let queue = |(at, message): (usize, &Message)| {
+            let mut values = [message.value.as_deref()].into_iter().chain(message.has_tombstone.then_some(None));
+            values.find_map(|value| {
+                let mut record = BaseRecord::<[u8], [u8], _>::with_opaque_to(&self.topic.name, first + at);
+                (record.key, record.payload) = (message.key.as_deref(), value);
+                record.timestamp = message.time.map(|time| time / MILLISECOND);
+                self.producer.send(record).err().map(|(error, _)| (at, code_of(&error)))
+            })
+        };
+        let unqueued = messages.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref().ok()?))).find_map(queue);
+        // A failed message counts until its failure has been noted. `flush` would look only every 100 ms.
+        while self.producer.in_flight_count() > 0 {
+            std::thread::sleep(DELIVERY_CHECK);
         }
-        drop(sender);
-        fates.into_iter().filter_map(|(at, fate)| Some((at, fate.err()?))).min_by_key(|(at, _)| *at)
+        let mut failures = self.producer.context().failures.lock();
+        let own = failures.extract_if(.., |(number, _)| (first..first + messages.len()).contains(number));
+        own.map(|(number, code)| (number - first, code)).chain(unqueued).min_by_key(|(at, _)| *at)
     }
 
     /// A broker refuses a whole batch for one message, and a later one may pass a failed one. So after a refusal
     /// the items go again from there, in halves, until the culprit is alone.
-    fn send_in_order(&self, items: &[Result<Vec<Message>, String>], verdicts: &mut Vec<Verdict>) -> Result<()> {
-        let failed = self.produce(&items.iter().map(|item| item.as_deref().unwrap_or_default()).collect_vec());
+    fn send_in_order(&self, items: &[Result<Message, String>], verdicts: &mut Vec<Verdict>) -> Result<()> {
+        let failed = self.produce(items);
         let (done, rest) = items.split_at(failed.map_or(items.len(), |(at, _)| at));
         verdicts.extend(
             done.iter().map(|item| item.as_ref().map_or_else(|why| Verdict::Refused(why.clone()), |_| Verdict::Taken)),
@@ -168,7 +181,7 @@ impl Publisher {
                 | Code::InvalidReplicationFactor
                 | Code::PolicyViolation
         );
-        match &*self.producer.context().0.trouble.lock() {
+        match &*self.producer.context().client.trouble.lock() {
             _ if is_lasting => SinkError::Setup(format!("Kafka refuses the topic: {code}")),
             Some((reason, true)) => SinkError::Setup(format!("Kafka refuses the connection: {reason}")),
             _ => SinkError::Unreachable(format!("could not reach Kafka: {code}")),
@@ -200,7 +213,8 @@ impl Target for Publisher {
     }
 
     fn send(&self, batch: Batch<'_>) -> Result<Vec<Verdict>> {
-        let (items, mut verdicts) = (batch.items.iter().map(|item| self.messages(item)), Vec::new());
+        let (items, mut verdicts) =
+            (batch.items.par_iter().with_min_len(1024).map(|item| self.message(item)), Vec::new());
         self.send_in_order(&items.collect::<Vec<_>>(), &mut verdicts)?;
         Ok(verdicts)
     }
@@ -234,9 +248,11 @@ impl Target for Publisher {
     }
 
     fn remove(&self, ids: &[Id], _: Micros) -> Result<()> {
-        let tombstones: Vec<_> =
-            ids.iter().map(|id| Message { key: Some(id.clone()), value: None, time: None }).collect();
-        self.produce(&[&tombstones]).map_or(Ok(()), |(_, code)| Err(self.failure(code)))
+        let tombstones: Vec<_> = ids
+            .iter()
+            .map(|id| Ok(Message { key: Some(id.clone()), value: None, time: None, has_tombstone: false }))
+            .collect();
+        self.produce(&tombstones).map_or(Ok(()), |(_, code)| Err(self.failure(code)))
     }
 }
 
