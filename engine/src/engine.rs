@@ -145,6 +145,7 @@ impl Engine {
         for ticket in left {
             match ticket.request {
                 Request::Retry => ticket.reply(Ok(engine.retry()?.to_string()))?,
+                Request::Delete { .. } | Request::CatchUp => engine.take_erasure_step(&ticket)?,
                 _ => engine.resnapshot(&ticket, options.mode)?,
             }
         }
@@ -152,7 +153,7 @@ impl Engine {
     }
 
     /// Has each new or edited operator read its inputs' history. A crash resumes it.
-    fn replay(&mut self) -> Result<()> {
+    pub(crate) fn replay(&mut self) -> Result<()> {
         while let Some(replay) = self.dataflow.next_replay() {
             self.finish_backlog()?;
             self.await_commit()?;

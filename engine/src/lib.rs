@@ -5,6 +5,7 @@
 
 mod committer;
 mod engine;
+mod erasure;
 mod error;
 mod mirror;
 mod peers;

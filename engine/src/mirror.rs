@@ -26,6 +26,8 @@ pub(crate) struct MirrorSource {
     /// By shard.
     bookmarks: Vec<Bookmark>,
     pub upstream: Upstream,
+    /// It has been [`Upstream::is_ready`] since it was opened.
+    pub has_caught_up: bool,
     mode: Mode,
     /// It starts with the first read, by when the other shards of a batch have said that they run.
     follower: Option<Follower>,
@@ -38,8 +40,8 @@ pub(crate) struct MirrorSource {
 pub(crate) struct Upstream {
     /// What its sources have left to read, and one for each shard whose commits are unread.
     backlog: Option<u64>,
-    /// No shard is building it, and the mirror has had all the rows that it began with.
-    pub is_ready: bool,
+    /// No shard is building it, and all that they have committed has been read.
+    is_ready: bool,
     pub complete_through: Option<Micros>,
 }
 
@@ -90,7 +92,15 @@ impl MirrorSource {
             news: sender,
         };
         let upstream = Upstream { backlog: Some(1), is_ready: false, complete_through: None };
-        Ok(Self { news, bookmarks, upstream, mode, follower: Some(follower), running: Arc::default() })
+        Ok(Self {
+            news,
+            bookmarks,
+            upstream,
+            has_caught_up: false,
+            mode,
+            follower: Some(follower),
+            running: Arc::default(),
+        })
     }
 }
 
@@ -112,7 +122,10 @@ impl Source for MirrorSource {
                     self.upstream.backlog = self.upstream.backlog.max(Some(1));
                     return Ok(Flow::Read);
                 }
-                Ok(News::Upstream(upstream)) => self.upstream = upstream,
+                Ok(News::Upstream(upstream)) => {
+                    self.has_caught_up |= upstream.is_ready;
+                    self.upstream = upstream;
+                }
                 Ok(News::Failed(reason)) => return Err(IngestError::Setup(reason)),
                 Err(TryRecvError::Disconnected) => return Err(IngestError::Setup("its follower has failed".into())),
                 Err(TryRecvError::Empty) if self.mode == Mode::Once && self.backlog() == Some(0) => {

@@ -126,6 +126,21 @@ impl Sources {
         Ok(has_read)
     }
 
+    /// Reads on in the mirrors that have yet to reach what all shards had committed when they were opened.
+    /// `false` once none is left.
+    pub fn read_mirrors(&mut self, dataflow: &mut Dataflow) -> Result<bool> {
+        let is_behind =
+            |it: &&mut Running| !it.has_ended && matches!(&it.reader, Reader::Mirror(it) if !it.has_caught_up);
+        let behind: Vec<_> = self.all.iter_mut().filter(is_behind).collect();
+        let has_any = !behind.is_empty();
+        for mirror in behind {
+            if !mirror.read(dataflow, 0)? {
+                std::thread::sleep(LONGEST_WAIT / 10);
+            }
+        }
+        Ok(has_any)
+    }
+
     pub fn take_news(&mut self) -> bool {
         std::mem::take(&mut self.has_news)
     }
@@ -254,9 +269,8 @@ impl Running {
         };
         self.last_read = Instant::now();
         if let Reader::Mirror(mirror) = &self.reader {
-            let upstream = &mirror.upstream;
-            dataflow.status(self.table).complete_through = upstream.complete_through;
-            *dataflow.is_loading(self.table) &= !upstream.is_ready;
+            dataflow.status(self.table).complete_through = mirror.upstream.complete_through;
+            *dataflow.is_loading(self.table) &= !mirror.has_caught_up;
         }
         match flow {
             Ok(flow) => {

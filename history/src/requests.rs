@@ -30,6 +30,19 @@ pub enum Request {
         #[serde(with = "as_hex")]
         key: Vec<u8>,
     },
+    /// The steps of an erasure in a store with shards, each of which all shards take before the next.
+    Delete {
+        relation: RelationId,
+        #[serde(with = "as_hex")]
+        key: Vec<u8>,
+    },
+    CatchUp,
+    ErasePast {
+        relation: RelationId,
+        #[serde(with = "as_hex")]
+        key: Vec<u8>,
+        was_known: bool,
+    },
     Resnapshot {
         relations: Vec<RelationId>,
     },

@@ -341,6 +341,11 @@ impl Capture<'_> {
         Ok(delta.map_or(head, |delta| self.record_change(delta, head, time, position)))
     }
 
+    pub fn delete_now(&mut self, key: &Key) -> Result<()> {
+        let head = self.rows.head(key)?;
+        self.delete(key, head, afterimage_model::time::now(), None).map(drop)
+    }
+
     /// Notes that a record has named the key since the running snapshot or purge began.
     fn name_key(&mut self, key: &[u8], head: Head) -> Head {
         let snapshot = self.memory.snapshot.as_mut().filter(|snapshot| snapshot.purge.is_some());

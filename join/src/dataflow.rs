@@ -269,7 +269,12 @@ impl Dataflow {
         for table in &self.tables {
             checkpoint.status.insert(table.relation.id, table.status.clone());
             let remembered = match &table.role {
-                Role::Source { memory, .. } => serde_json::to_value(memory)?,
+                Role::Source { memory, erased, .. } => {
+                    checkpoint
+                        .erased
+                        .extend((*erased != Erased::default()).then(|| (table.relation.id, erased.clone())));
+                    serde_json::to_value(memory)?
+                }
                 Role::Derived { work, .. } => serde_json::to_value(work)?,
                 Role::Operator { memory, .. } => serde_json::to_value(memory)?,
                 Role::State => continue,
@@ -334,6 +339,16 @@ impl Dataflow {
     /// Whether the key has a row in the source table, or ever had one.
     pub fn has_known(&mut self, table: usize, key: &Key) -> Result<bool> {
         Ok(self.tables[table].rows.head(key)?.time != Head::UNKNOWN.time)
+    }
+
+    /// Deletes a source table's key now, and drops its records from now on.
+    pub fn erase(&mut self, relation: RelationId, key: &[u8]) -> Result<()> {
+        let Some(table) = self.tables.iter().position(|table| table.relation.id == relation) else { return Ok(()) };
+        self.capture(table).map(|mut capture| capture.delete_now(&key.into())).transpose()?;
+        if let Role::Source { erased, .. } = &mut self.tables[table].role {
+            erased.insert(key);
+        }
+        Ok(())
     }
 
     pub fn is_loading(&mut self, table: usize) -> &mut bool {

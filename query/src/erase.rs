@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use afterimage_history::{Commit, KeyRange, Purge, REJECTS, StoredReject, Writer};
+use afterimage_history::{Commit, KeyRange, Purge, REJECTS, Snapshot, StoredReject, Writer};
 use afterimage_model::{
     ColumnSet, Definition, Key, Latest, Micros, Op, Relation, RelationId, Row, RowBuilder, Type, Version, columnar,
     key, time,
@@ -65,36 +65,63 @@ pub fn erase(
     rebuild: &dyn Fn(&[RelationId]) -> Result<(), String>,
 ) -> Result<String> {
     let eraser = Eraser { writer, plans: Plans::default(), pool: Arc::new(GreedyMemoryPool::new(memory_bytes)), key };
-    let catalog = Arc::clone(writer.snapshot().catalog());
-    let source = catalog.get(id).filter(|relation| relation.is_source() && !relation.schema.is_stream());
-    let source = source.ok_or_else(|| QueryError::wrong("only a source table's keys can be erased"))?;
-    let reached = reach(&eraser.view(), source)?;
+    let view = eraser.view();
+    let (source, reached) = reach(&view, id)?;
     let was_known = eraser.delete_from_source(source)?;
-    let (rejects, unreadable) = eraser.drop_rejects(source, &reached, was_known)?;
-
-    let (mut purges, mut folded, mut staged) = (vec![Purge::Past(REJECTS)], Vec::new(), Vec::new());
-    for (relation, reach) in catalog.declared().filter_map(|relation| Some((relation, reached.get(&relation.id)?))) {
-        if *reach == Reach::Stages {
-            staged.extend(was_known.then_some(relation.id));
-        } else if !relation.is_source() {
-            eraser.derive_again(relation, *reach)?;
-        }
-        match reach {
-            Reach::ItsKey => purges.push(Purge::Keys(relation.id, Key::from_slice(key))),
-            // A mistyped key must not cost what was published.
-            Reach::Anywhere | Reach::Stages if was_known => {
-                purges.push(Purge::Past(relation.id));
-                folded.push(&relation.name);
-            }
-            Reach::Anywhere | Reach::Stages => {}
+    let rejects = eraser.drop_rejects(source, &reached, was_known)?;
+    let mut staged = Vec::new();
+    for relation in view.relations().into_iter().filter(|relation| !relation.is_source()) {
+        match reached.get(&relation.id) {
+            Some(Reach::Stages) => staged.extend(was_known.then_some(relation.id)),
+            Some(&reach) => eraser.derive_again(relation, reach)?,
+            None => {}
         }
     }
     if !staged.is_empty() {
         rebuild(&staged).map_err(QueryError::Failed)?;
     }
+    purge(&eraser, source, &reached, was_known, rejects)
+}
+
+/// Refuses what [`erase`] would. Gives whether any shard has had the key, and how many mirrors it may have reached.
+pub fn survey_erasure(snapshot: Arc<Snapshot>, (id, key): (RelationId, &[u8])) -> Result<(bool, usize)> {
+    let view = View::new(snapshot, &Plans::default());
+    let (source, reached) = reach(&view, id)?;
+    let mirrors = view.snapshot.catalog().relations.iter().filter(|it| it.is_mirror() && reached.contains_key(&it.id));
+    Ok((!view.table(source)?.with_strays().read(&[KeyRange::with_prefix(key)])?.is_empty(), mirrors.count()))
+}
+
+/// The last step of [`erase`] alone, for a shard whose running pipeline has deleted the key and all that followed.
+pub fn erase_past(writer: &Writer, (id, key): (RelationId, &[u8]), was_known: bool) -> Result<String> {
+    let eraser = Eraser { writer, plans: Plans::default(), pool: Arc::new(GreedyMemoryPool::new(0)), key };
+    let view = eraser.view();
+    let (source, reached) = reach(&view, id)?;
+    purge(&eraser, source, &reached, was_known, eraser.drop_rejects(source, &reached, was_known)?)
+}
+
+fn purge(
+    eraser: &Eraser<'_>,
+    source: &Relation,
+    reached: &BTreeMap<RelationId, Reach>,
+    was_known: bool,
+    (rejects, unreadable): (usize, usize),
+) -> Result<String> {
+    let catalog = Arc::clone(eraser.writer.snapshot().catalog());
+    let (mut purges, mut folded) = (vec![Purge::Past(REJECTS)], Vec::new());
+    for relation in &catalog.relations {
+        match reached.get(&relation.id) {
+            Some(Reach::ItsKey) => purges.push(Purge::Keys(relation.id, Key::from_slice(eraser.key))),
+            // A mistyped key must not cost what was published.
+            Some(Reach::Anywhere | Reach::Stages) if was_known => {
+                purges.push(Purge::Past(relation.id));
+                folded.extend((!relation.is_internal()).then_some(&relation.name));
+            }
+            _ => {}
+        }
+    }
     // The source goes last, so that an erasure which starts over still finds the key.
     purges.reverse();
-    writer.purge(&purges)?;
+    eraser.writer.purge(&purges)?;
 
     let tables = catalog.declared().filter(|relation| reached.contains_key(&relation.id));
     let mut lines = vec![match was_known {
@@ -108,8 +135,10 @@ pub fn erase(
     Ok(lines.join("\n"))
 }
 
-fn reach(view: &View, source: &Relation) -> Result<BTreeMap<RelationId, Reach>> {
+fn reach(view: &View, id: RelationId) -> Result<(&Relation, BTreeMap<RelationId, Reach>)> {
     let catalog = view.snapshot.catalog();
+    let source = catalog.get(id).filter(|relation| relation.is_source() && !relation.schema.is_stream());
+    let source = source.ok_or_else(|| QueryError::wrong("only a source table's keys can be erased"))?;
     let mut reached = BTreeMap::from([(source.id, Reach::ItsKey)]);
     for relation in view.relations() {
         if is_staged(catalog, relation) || view.is_recomputed(relation)? {
@@ -117,14 +146,10 @@ fn reach(view: &View, source: &Relation) -> Result<BTreeMap<RelationId, Reach>> 
             if !inputs.iter().any(|input| reached.contains_key(&input.id)) {
                 continue;
             }
-            let obstacle = match inputs.iter().any(|input| input.schema.is_stream()) {
-                true => Some("a stream's records keep what they have looked up"),
-                false => (!view.snapshot.store().shard().is_alone()).then_some("its rows are spread over shards"),
-            };
-            if let Some(obstacle) = obstacle {
+            if inputs.iter().any(|input| input.schema.is_stream()) {
                 return Err(QueryError::wrong(format!(
-                    "{0} would keep values of the key, since {obstacle}; run the pipeline once without {0}, erase, and \
-                     then add it again",
+                    "{0} would keep values of the key, since a stream's records keep what they have looked up; run \
+                     the pipeline once without {0}, erase, and then add it again",
                     relation.name
                 )));
             }
@@ -139,7 +164,12 @@ fn reach(view: &View, source: &Relation) -> Result<BTreeMap<RelationId, Reach>> 
         let reach = inputs[1..].iter().find_map(of).map(|_| Reach::Anywhere).or(of(&inputs[0]));
         reached.extend(reach.map(|reach| (relation.id, reach)));
     }
-    Ok(reached)
+    for mirror in &catalog.relations {
+        let Definition::Mirror { of } = &mirror.definition else { continue };
+        let original = catalog.relations.iter().find(|original| original.name == *of);
+        reached.extend(original.and_then(|original| Some((mirror.id, *reached.get(&original.id)?))));
+    }
+    Ok((source, reached))
 }
 
 struct Eraser<'a> {

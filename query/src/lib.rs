@@ -45,7 +45,7 @@ mod timeline;
 mod view;
 
 pub use bounded::bound_functions;
-pub use erase::{erase, parse_key};
+pub use erase::{erase, erase_past, parse_key, survey_erasure};
 pub use error::QueryError;
 pub use export::{Exported, Rows};
 pub use output::Format;

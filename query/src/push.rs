@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use afterimage_history::{KeyRange, Pick, Revision, Snapshot};
+use afterimage_history::{Bookmark, Revision, Snapshot};
 use afterimage_model::stream::NUMBER;
-use afterimage_model::{Catalog, Column, Key, Op, Relation, Type, columnar};
+use afterimage_model::{Catalog, Column, Op, Relation, Type, columnar};
 use afterimage_sql::{PushQuery, resolve_names};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -32,7 +32,6 @@ use crate::view::View;
 use crate::{Format, QueryError, Service, output};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-const PAGE_KEYS: usize = 8192;
 /// Says what has become of a table's row.
 const OP: &str = "_op";
 
@@ -45,23 +44,17 @@ struct Follower {
     /// The tables that it joins, which are read as they are at each commit.
     joined: Vec<Relation>,
     statement: Statement,
-    place: Place,
+    /// What has been sent of each shard.
+    bookmarks: Vec<Bookmark>,
     rows_left: usize,
-}
-
-/// What has been sent: the commits before `first`, and of those up to `last`, the keys before `key`.
-#[derive(Clone)]
-struct Place {
-    first: u64,
-    last: Option<u64>,
-    key: Key,
 }
 
 impl Service {
     /// The query's rows as text, as they are committed. It ends only at its `LIMIT`.
     pub async fn follow(&self, push: PushQuery, format: Format) -> Result<BoxStream<'static, Result<bytes::Bytes>>> {
         let snapshot = self.newest().await?;
-        let first = if push.from_start { 0 } else { snapshot.number() + 1 };
+        let start = |shard: Arc<Snapshot>| Bookmark::after(if push.from_start { 0 } else { shard.number() });
+        let bookmarks = snapshot.parts().into_iter().map(start).collect();
         let view = View::new(snapshot, &Default::default());
         let relation = view.find(&push.relation)?.clone();
         let joined: Vec<Relation> = push.joined.iter().map(|name| view.find(name).cloned()).try_collect()?;
@@ -87,14 +80,14 @@ impl Service {
             &mut statement,
             &Catalog { relations: joined.iter().chain([&shown]).cloned().collect(), last_id: 0 },
         );
-        let (place, rows_left) = (Place { first, last: None, key: Key::new() }, push.limit.unwrap_or(usize::MAX));
+        let rows_left = push.limit.unwrap_or(usize::MAX);
         let follower = Follower {
             service: self.clone(),
             relation: Arc::new(relation),
             shown,
             joined,
             statement,
-            place,
+            bookmarks,
             rows_left,
         };
         let schema: SchemaRef = Arc::clone(follower.plan(&[], &view).await?.schema().inner());
@@ -115,15 +108,19 @@ impl Follower {
     async fn next(mut self) -> Result<Option<(Vec<RecordBatch>, Self)>> {
         while self.rows_left > 0 {
             let snapshot = self.service.newest().await?;
-            if snapshot.number() < self.place.first {
+            let table = |shard: &Arc<Snapshot>| shard.table_as(&self.relation);
+            if snapshot.catalog().get(self.relation.id).is_none_or(|now| now.schema != self.relation.schema) {
+                let name = &self.relation.name;
+                return Err(QueryError::Failed(format!("an edit has changed {name}; start the query again")));
+            } else if !snapshot.parts().iter().zip(&self.bookmarks).any(|(shard, sent)| sent.is_behind(&table(shard))) {
                 drop(snapshot);
                 tokio::time::sleep(POLL_INTERVAL).await;
                 continue;
             }
-            let (relation, place) = (Arc::clone(&self.relation), self.place.clone());
+            let (relation, bookmarks) = (Arc::clone(&self.relation), std::mem::take(&mut self.bookmarks));
             let view = View::new(Arc::clone(&snapshot), &Default::default());
             let revisions;
-            (revisions, self.place) = blocking(move || page(&snapshot, &relation, place)).await?;
+            (revisions, self.bookmarks) = blocking(move || pages(&snapshot, &relation, bookmarks)).await?;
             if revisions.is_empty() {
                 continue;
             }
@@ -193,20 +190,20 @@ impl Follower {
     }
 }
 
-/// The next changes in the order in which they were made, and the place after them.
-fn page(snapshot: &Snapshot, relation: &Relation, Place { first, last, key }: Place) -> Result<(Vec<Revision>, Place)> {
-    if snapshot.catalog().get(relation.id).is_none_or(|now| now.schema != relation.schema) {
-        return Err(QueryError::Failed(format!("an edit has changed {}; start the query again", relation.name)));
+/// The next changes of each shard, and the places after them. What was there at the start comes as it is now.
+fn pages(
+    snapshot: &Arc<Snapshot>,
+    relation: &Relation,
+    mut bookmarks: Vec<Bookmark>,
+) -> Result<(Vec<Revision>, Vec<Bookmark>)> {
+    let mut all = Vec::new();
+    for (shard, bookmark) in snapshot.parts().iter().zip(&mut bookmarks) {
+        let (table, is_at_start) = (shard.table_as(relation), bookmark.is_at_start());
+        if bookmark.is_behind(&table) {
+            let revisions;
+            (revisions, *bookmark) = table.page(bookmark, shard.number(), !is_at_start)?;
+            all.extend(revisions.into_iter().filter(|revision| !is_at_start || revision.op != Op::Delete));
+        }
     }
-    let (table, last) = (snapshot.table(relation.id)?, last.unwrap_or(snapshot.number()));
-    let keys = table.keys_changed(first..=last, vec![KeyRange { start: key, end: None }]);
-    let mut keys: Vec<_> = keys.take(PAGE_KEYS + 1).map_ok(|(key, _)| key).try_collect()?;
-    let end = keys.split_off(keys.len().min(PAGE_KEYS)).pop();
-    let ranges = keys.iter().map(|key| KeyRange::with_prefix(key)).collect();
-    let pick = if first == 0 { Pick::Last } else { Pick::MadeBy(first..=last) };
-    let mut revisions: Vec<Revision> = table.revisions(ranges, pick).flatten_ok().try_collect()?;
-    revisions.retain(|revision| revision.commit <= last && (first > 0 || revision.op != Op::Delete));
-    revisions.sort_by_key(|revision| revision.seq);
-    let next = Place { first: last + 1, last: None, key: Key::new() };
-    Ok((revisions, end.map_or(next, |key| Place { first, last: Some(last), key })))
+    Ok((all, bookmarks))
 }

@@ -13,17 +13,21 @@ use crate::{Result, chain};
 /// What to remove of one relation. The rows that are to go must have been deleted first.
 #[derive(Clone, Debug)]
 pub enum Purge {
-    /// Every version of the keys with this prefix. Where the store has sinks, the last delete stays for them to send.
+    /// Every version of the keys with this prefix. Where the store has sinks or shards, the last delete stays for them.
     Keys(RelationId, Key),
-    /// All but the last state of each key. Where the store has no sinks, nothing stays of a deleted one.
+    /// All but the last state of each key. Where the store has neither, nothing stays of a deleted one.
     Past(RelationId),
 }
 
 pub fn purge(head: &Head, purges: &[Purge]) -> Result<()> {
-    let keeps_deletes = !head.store.list("sinks")?.is_empty();
+    let has_sinks = !head.store.list("sinks")?.is_empty();
     for purge in purges {
         let (Purge::Keys(id, _) | Purge::Past(id)) = purge;
         let Some(mut merge) = Merge::of_all(&head.snapshot(), *id, Effort::Full) else { continue };
+        // Nothing follows a mirror, or an operator's state, which has no key columns.
+        let is_followed =
+            head.snapshot().catalog().get(*id).is_none_or(|it| !it.is_mirror() && !it.schema.key.is_empty());
+        let keeps_deletes = is_followed && (has_sinks || !head.store.shard().is_alone());
         match purge {
             Purge::Keys(_, prefix) => merge.erased = Some((prefix.clone(), keeps_deletes)),
             Purge::Past(_) => {
@@ -33,7 +37,7 @@ pub fn purge(head: &Head, purges: &[Purge]) -> Result<()> {
         }
         merge.run(head, &AtomicBool::new(false))?;
     }
-    if keeps_deletes {
+    if has_sinks {
         head.store.tell_sinks(head.snapshot().number(), purges)?;
     }
     let last = head.advance(|manifest| {

@@ -7,7 +7,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Market, QUERIES};
-use crate::harness::{Service, wait_for};
+use crate::harness::{Ran, Service, row_of, wait_for};
+use crate::market::files_holding;
 use crate::servers::{unique, variable};
 use crate::sinks::targets::Index;
 
@@ -82,4 +83,48 @@ fn workers_that_are_added_killed_and_paused_write_a_single_workers_history() {
     drop(second);
     market.done(&store, &["run", "workers.sql", "--once", "--role", "sinks"]);
     await_index();
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn workers_erase_a_key_from_every_shard_and_push_queries_follow_them_all() {
+    let mut market =
+        Market::new("CREATE TABLE firsts AS SELECT price, min(seller) AS seller FROM catalog GROUP BY price;");
+    let text = std::fs::read_to_string(market.scratch.path("pipeline.sql")).unwrap();
+    let lines: Vec<_> = text.lines().filter(|line| !line.contains("CREATE STREAM named")).collect();
+    market.scratch.write("pipeline.sql", lines.join("\n"));
+    market.trade(300);
+    let secret = |id| json!({"id": id, "name": "A Secret Name", "city": "x"});
+    let renames = market.changes(vec![secret(3), secret(3)], 1);
+    market.sellers.send(renames);
+    market.done("cut", &["run", "pipeline.sql", "--once", "--shards", "2"]);
+    assert!(!files_holding(&market.scratch.path("cut/shards/0001"), "A Secret Name").is_empty());
+    let refused = Ran::of(&mut market.command("cut", &["erase", "products", "100000"]));
+    assert!(refused.status == 1 && refused.stderr.contains("only while workers run"), "{}", refused.stderr);
+
+    let mut worker =
+        Service::start(&mut market.command("cut", &["run", "pipeline.sql"]), market.scratch.path("worker.log"));
+    wait_for(|| (shards_of(&worker).len() == 2).then_some(()).ok_or_else(|| worker.log()));
+    market.done("cut", &["erase", "sellers", "3"]);
+    let visitors = "SELECT visitor, ROWTIME FROM views";
+    let push = format!("SET 'auto.offset.reset' = 'earliest'; {visitors} EMIT CHANGES LIMIT 350;");
+    let pushed = std::thread::scope(|scope| {
+        let mut command = market.command("cut", &["sql", "--format", "json", &push]);
+        let pushed = scope.spawn(move || Ran::of(&mut command));
+        market.trade(50);
+        pushed.join().unwrap()
+    });
+    let mut pushed: Vec<_> = pushed.stdout.lines().map(|line| row_of(line).to_string()).collect();
+    pushed.sort();
+    assert_eq!(pushed, market.answers("cut", &[visitors])[0]);
+    assert_eq!(worker.stop(), 0, "{}", worker.log());
+    assert_eq!(files_holding(&market.scratch.path("cut"), "A Secret Name"), Vec::<std::path::PathBuf>::new());
+
+    for store in ["single", "cut"] {
+        market.run_once(store);
+    }
+    market.done("single", &["erase", "sellers", "3"]);
+    market
+        .difference("cut", &["SELECT * FROM versions('catalog')", "SELECT * FROM parity", "SELECT * FROM firsts"])
+        .unwrap();
 }
