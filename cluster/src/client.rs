@@ -12,6 +12,7 @@ use datafusion::common::{JoinType, Result, not_impl_datafusion_err, not_impl_err
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_proto::bytes::physical_plan_to_bytes_with_extension_codec;
@@ -83,6 +84,10 @@ fn check_logical(plan: &LogicalPlan) -> Result<TreeNodeRecursion> {
 fn share(step: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
     if let Some(scan) = step.downcast_ref::<Scan>() {
         return Ok(Transformed::yes(Arc::new(SharedScan::of(scan)?)));
+    }
+    // Its encoding forgets which of its columns are read.
+    if step.is::<LazyMemoryExec>() {
+        return not_impl_err!("it reads a generated series");
     }
     if needs_one_process(&step) {
         return not_impl_err!("one of its joins must see all rows in one process");

@@ -61,7 +61,8 @@ const ORDERED: [&str; 2] = [
     "SELECT i.id, s.name FROM shelves s JOIN items i ON i.shelf = s.id ORDER BY i.price, i.id LIMIT 5 OFFSET 3",
 ];
 
-const LOCAL: [&str; 5] = [
+const LOCAL: [&str; 6] = [
+    "SELECT count(*) FROM shelves, generate_series(1, 3)",
     "SELECT * FROM changes('stocked') WHERE id = 100",
     "SELECT relation, rows FROM system.status",
     "SELECT a.id, count(b.id) FROM shelves a LEFT JOIN items b ON b.id < a.id - 5 GROUP BY a.id",
