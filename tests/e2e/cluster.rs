@@ -28,6 +28,7 @@ const SHARED: &[&str] = &[
     "SELECT id, price FROM items",
     "SELECT * FROM items WHERE id % 1000 = 0",
     "SELECT count(*) FROM items",
+    "SELECT id, TRANSFORM(ARRAY[id, 2], x => x * id) FROM items WHERE REDUCE(ARRAY[id], 1, (s, x) => s + x) % 5000 = 0",
     "SELECT id FROM items WHERE id > 44990 AND id <> 44995",
     "SELECT id FROM items WHERE price < 0",
     "SELECT sum(price), max(at) FROM items FOR SYSTEM_TIME AS OF TIMESTAMP '2026-03-01T12:00:00Z'",
