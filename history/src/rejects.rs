@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use afterimage_model::{
-    Column, ColumnSet, Definition, Key, Micros, Op, Reject, Relation, RelationId, Row, RowBuilder, Schema, Type,
-    Version, cell, key,
+    ChangeId, Column, ColumnSet, Definition, Key, Micros, Op, Reject, Relation, RelationId, Row, RowBuilder, Schema,
+    Type, Version, cell, key,
 };
 
 /// The relation that holds the rejects of all the others.
@@ -34,6 +34,7 @@ pub fn relation() -> &'static Relation {
             ("message_key", Type::Bytes),
             ("message_time", Type::TIMESTAMP),
             ("key", Type::Bytes),
+            ("change", Type::Bytes),
         ];
         let columns = columns.into_iter().zip(1..).map(|((name, ty), id)| Column { id, ..Column::new(name, ty) });
         Relation {
@@ -62,6 +63,7 @@ pub fn insert(seq: i64, ordinal: u32, commit: u64, time: Micros, from: RelationI
         None => row.null(),
     }
     row.cell(reject.key.as_deref());
+    row.cell(reject.change.map(ChangeId::to_bytes).as_deref());
     version(row.finish(), Op::Insert, ordinal, time)
 }
 
@@ -100,6 +102,7 @@ pub fn from_row(row: &Row) -> StoredReject {
             message_key: row.cell(6).map(<[u8]>::to_vec),
             message_time: row.cell(7).map(cell::small_integer),
             key: row.cell(8).map(Key::from_slice),
+            change: row.cell(9).and_then(ChangeId::read),
         },
     }
 }

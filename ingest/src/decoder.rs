@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use afterimage_model::{Key, Micros, Position, Probe, Record, Schema};
+use afterimage_model::{ChangeId, Key, Micros, Position, Probe, Record, Schema};
 use afterimage_sql::{SourceSpec, ValueFormat};
 
 use crate::IngestError;
@@ -52,6 +52,11 @@ pub(crate) trait Decoder: Send {
 
     /// The key of the row that a message is for, where that much of it can be read.
     fn key(&mut self, message: Message<'_>) -> Option<Key>;
+
+    /// What tells a redelivery of a message that cannot be decoded.
+    fn change_id(&mut self, _message: Message<'_>) -> Option<ChangeId> {
+        None
+    }
 }
 
 pub(crate) type NewDecoder = Box<dyn Fn() -> Box<dyn Decoder> + Send + Sync>;

@@ -107,10 +107,10 @@ impl Batch {
         }
     }
 
-    fn reject(&self, frame: &Frame, position: String, reason: String, key: Option<Key>) -> Reject {
+    fn reject(&self, frame: &Frame, position: String, reason: String) -> Reject {
         let Message { key: message_key, value, .. } = self.message(frame, 0);
         let (record, message_key) = (value.unwrap_or_default().to_vec(), message_key.map(<[u8]>::to_vec));
-        Reject { position, reason, record, message_key, message_time: frame.time, key }
+        Reject { position, reason, record, message_key, message_time: frame.time, ..Reject::default() }
     }
 }
 
@@ -189,8 +189,8 @@ impl Feed {
                 Err(reason) => Outcome::Refused(reason),
             };
             if let Outcome::Refused(reason) = outcome {
-                let key = self.with_decoder(|decoder| decoder.key(message()));
-                table.reject(batch.reject(frame, position(frame), reason, key));
+                let (key, change) = self.with_decoder(|decoder| (decoder.key(message()), decoder.change_id(message())));
+                table.reject(Reject { key, change, ..batch.reject(frame, position(frame), reason) });
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use afterimage_avro::Reader;
-use afterimage_model::{Column, Key, Probe, RowBuilder, Schema, Type, cell, text};
+use afterimage_model::{ChangeId, Column, Key, Probe, RowBuilder, Schema, Type, cell, text};
 use afterimage_sql::{KeyFormat, SourceSpec};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -99,5 +99,9 @@ impl Decoder for Keyed {
 
     fn key(&mut self, message: Message<'_>) -> Option<Key> {
         self.values.key(Message { key: self.keys.read(message.key).unwrap_or_default(), ..message })
+    }
+
+    fn change_id(&mut self, message: Message<'_>) -> Option<ChangeId> {
+        self.values.change_id(message)
     }
 }

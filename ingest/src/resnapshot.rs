@@ -41,5 +41,5 @@ pub(crate) fn healed(gap: &str) -> String {
 
 /// A reject that stands for changes of which there is no record.
 pub(crate) fn note(position: String, reason: String) -> Reject {
-    Reject { position, reason, record: Vec::new(), message_key: None, message_time: None, key: None }
+    Reject { position, reason, ..Reject::default() }
 }

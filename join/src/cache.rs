@@ -56,10 +56,7 @@ impl Dataflow {
     /// Tells of a reject that history has, after its table's rows and in the order of the rejects.
     pub fn load_reject(&mut self, relation: RelationId, reject: &Reject) -> Result<()> {
         let table = self.tables.iter().position(|table| table.relation.id == relation);
-        match (table.and_then(|table| self.capture(table)), &reject.key) {
-            (Some(mut capture), Some(key)) => capture.set_rejected(key, !reject.is_note()),
-            _ => Ok(()),
-        }
+        table.and_then(|table| self.capture(table)).map_or(Ok(()), |mut capture| capture.note_reject(reject))
     }
 
     /// Tells that the state was not saved at the newest commit, and so lacks what history does not hold.

@@ -146,7 +146,13 @@ impl Target for Capture<'_> {
         if let Some(snapshot) = self.memory.snapshot.as_mut().filter(|_| !is_spared) {
             snapshot.purge = None;
         }
-        reject.key.as_ref().inspect(|key| _ = self.set_rejected(key, true));
+        reject.key.as_ref().inspect(|key| _ = self.memory.awaiting_tombstone.remove(&key[..]));
+        // If the state cannot be read, the record is kept twice rather than lost.
+        if reject.change.is_some_and(|change| self.rows.has_reject(change).unwrap_or(false)) {
+            self.status.unchanged += 1;
+            return;
+        }
+        _ = self.note_reject(&reject);
         self.pending.reject(reject, self.status);
     }
 
@@ -222,12 +228,15 @@ impl Capture<'_> {
         if !self.memory.purges.is_empty() {
             head = self.catch_up(&record.key, head)?;
         }
-        let is_repeat = self.is_repeat(&head, &record);
+        let set_aside = head.rejected.then(|| self.rows.last_reject(&record.key)).transpose()?;
+        let is_repeat = self.is_repeat(&head, &record) || set_aside.is_some_and(|last| self.is_repeat(&last, &record));
         let Record { key, time, position, edit, .. } = record;
         let awaited = !self.memory.awaiting_tombstone.is_empty() && self.memory.awaiting_tombstone.contains(&key[..]);
         match edit {
             Edit::Tombstone if awaited => return Ok(Outcome::Taken),
-            Edit::Delete if is_repeat && head.live => _ = self.memory.awaiting_tombstone.insert(HexKey(key.clone())),
+            Edit::Delete if is_repeat && (head.live || head.rejected) => {
+                _ = self.memory.awaiting_tombstone.insert(HexKey(key.clone()))
+            }
             _ if awaited => _ = self.memory.awaiting_tombstone.remove(&key[..]),
             _ => {}
         }
@@ -235,21 +244,17 @@ impl Capture<'_> {
         if is_repeat {
             return Ok(Outcome::Taken);
         }
-        let overtaken = kept.rejected.then(|| key.clone());
+        let overtaken = kept.rejected.then(|| Reject::overtaken(key.clone()));
         let outcome = self.edit(key, edit, kept, time, position)?;
-        if let Some(key) = overtaken.filter(|_| outcome == Outcome::Taken) {
-            self.set_rejected(&key, false)?;
-            self.pending.reject(Reject::overtaken(key), self.status);
+        if let Some(note) = overtaken.filter(|_| outcome == Outcome::Taken) {
+            self.note_reject(&note)?;
+            self.pending.reject(note, self.status);
         }
         Ok(outcome)
     }
 
-    pub fn set_rejected(&mut self, key: &[u8], rejected: bool) -> Result<()> {
-        if key.len() <= MAX_KEY_BYTES {
-            let head = self.rows.head(key)?;
-            self.rows.set_head(key, Head { rejected, ..head });
-        }
-        Ok(())
+    pub fn note_reject(&mut self, reject: &Reject) -> Result<()> {
+        self.rows.note_reject(reject, reject.key.as_deref().filter(|key| key.len() <= MAX_KEY_BYTES))
     }
 
     #[inline]

@@ -27,6 +27,7 @@ mod operators;
 mod program;
 mod purge;
 mod rows;
+mod set_aside;
 mod sorted;
 
 pub use dataflow::{Dataflow, Limits, Settled};

@@ -45,4 +45,4 @@ pub use shard::Shard;
 pub use time::Micros;
 pub use time_pattern::TimePattern;
 pub use types::{Column, Role, Schema, Type, find_name};
-pub use version::{Latest, Op, Reject, Version};
+pub use version::{ChangeId, Latest, Op, Reject, Version};

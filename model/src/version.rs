@@ -63,6 +63,35 @@ pub struct Reject {
     pub message_time: Option<Micros>,
     /// The key of its row, where that could be read.
     pub key: Option<Key>,
+    /// Where its envelope gives a position.
+    pub change: Option<ChangeId>,
+}
+
+/// What is the same in every delivery of one change. Part of the stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChangeId {
+    pub time: Micros,
+    /// Of what it does, since changes can share a position.
+    pub hash: u128,
+    pub position: Position,
+}
+
+impl ChangeId {
+    pub fn to_bytes(self) -> Vec<u8> {
+        let mut bytes = [&self.time.to_be_bytes()[..], &self.hash.to_be_bytes()].concat();
+        self.position.write(&mut bytes);
+        bytes
+    }
+
+    pub fn read(bytes: &[u8]) -> Option<Self> {
+        let (time, rest) = bytes.split_first_chunk()?;
+        let (hash, position) = rest.split_first_chunk()?;
+        Some(Self {
+            time: Micros::from_be_bytes(*time),
+            hash: u128::from_be_bytes(*hash),
+            position: Position::read(position)?,
+        })
+    }
 }
 
 impl Reject {

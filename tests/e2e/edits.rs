@@ -84,3 +84,35 @@ fn retry_asks_the_running_writer() {
     assert_eq!(scratch.rows("SELECT * FROM shelf"), json!([[1, 0]]));
     assert_eq!(service.stop(), 0);
 }
+
+#[test]
+fn a_redelivered_bad_record_is_listed_once_and_can_still_be_retried() {
+    const BIG: i64 = 1 << 40;
+    let pipeline =
+        "CREATE TABLE stock (id INT PRIMARY KEY, n INT) WITH (FILE = 'stock.jsonl', VALUE_FORMAT = 'DEBEZIUM_JSON');";
+    let scratch = Scratch::new(pipeline);
+    // An unchanged record comes before a bad one, and two bad ones share a position.
+    let changes =
+        [(1, 1, 1), (2, 1, 1), (3, 1, BIG), (4, 2, BIG), (4, 2, BIG + 1), (5, 3, BIG), (6, 3, 3), (7, BIG, 1)];
+    let deliver = |handled_ms: i64| {
+        for (pos, id, n) in changes {
+            let source = json!({"ts_ms": pos, "server_id": 1, "file": "binlog.000001", "pos": pos});
+            let event = json!({"op": "u", "after": {"id": id, "n": n}, "source": source, "ts_ms": handled_ms});
+            scratch.append("stock.jsonl", format!("{event}\n"));
+        }
+    };
+    deliver(10);
+    deliver(11);
+    scratch.run_once(3);
+    deliver(12);
+    scratch.run_once(0);
+    std::fs::remove_dir_all(scratch.path("data/state")).unwrap();
+    deliver(13);
+    scratch.run_once(0);
+    assert_eq!(scratch.rows("SELECT count(*) FROM system.rejects"), json!([[5]]));
+
+    scratch.write("pipeline.sql", pipeline.replace(" INT", " BIGINT"));
+    let said = scratch.call(&["retry", "pipeline.sql"]).stderr;
+    assert!(said.contains("4 applied, 1 overtaken by later records, 0 still bad"), "{said}");
+    assert_eq!(scratch.rows("SELECT * FROM stock ORDER BY id"), json!([[1, BIG], [2, BIG + 1], [3, 3], [BIG, 1]]));
+}

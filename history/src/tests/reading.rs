@@ -122,6 +122,11 @@ fn rejects_come_back_whole_until_dropped() {
         message_key: Some(vec![1]),
         message_time: Some(5),
         key: Some(Key::from_slice(&[2])),
+        change: Some(afterimage_model::ChangeId {
+            time: 3,
+            hash: 4,
+            position: afterimage_model::Position::Oplog { millis: 5, ordinal: 6 },
+        }),
     };
     let (_folder, store) = new_store();
     let writer = Writer::open(&store).unwrap();

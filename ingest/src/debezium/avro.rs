@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use afterimage_avro::{Field, Kind, NodeId, Reader};
-use afterimage_model::{Edit, Key, Probe, Schema};
+use afterimage_model::{ChangeId, Edit, Key, Probe, Schema};
 use afterimage_sql::SourceSpec;
 
 use super::envelope::{Envelope, Member, Spans, event_member, source_member};
@@ -174,5 +174,12 @@ impl Decoder for DebeziumAvro {
             in_rows.map_or_else(|| json.key_of(envelope, message), Ok)
         });
         in_value.ok().or_else(|| self.json.key(Message { value: None, ..message }))
+    }
+
+    fn change_id(&mut self, message: Message<'_>) -> Option<ChangeId> {
+        let id = self.open(message.value?, |_, envelope, rows| {
+            Ok(envelope.change_id(message.key, rows.map(|row| Some(row?.1))))
+        });
+        id.ok()?
     }
 }

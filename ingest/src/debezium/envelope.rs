@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use afterimage_model::time::{MILLISECOND, SECOND};
-use afterimage_model::{Column, Gtid, Micros, Position};
+use afterimage_model::{ChangeId, Column, Gtid, Micros, Position};
 
 use crate::decoder::Provenance;
 use crate::json::{Cursor, Malformed, SchemaCache, integer, unquoted};
@@ -285,6 +285,16 @@ impl<'a> Envelope<'a> {
             snapshot,
             gtid: Gtid::parse(self.word(Member::Gtid)).filter(|_| !snapshot),
         })
+    }
+
+    /// `rows` are its images, where those are no members.
+    pub fn change_id(&self, key: Option<&[u8]>, rows: [Option<&[u8]>; 2]) -> Option<ChangeId> {
+        // An `after` beside a description is looked up anew for each delivery.
+        let after = self.get(Member::UpdateDescription).or(self.get(Member::After));
+        let others = [Member::Op, Member::Before, Member::Patch, Member::Filter].map(|member| self.get(member));
+        let mut hash = xxhash_rust::xxh3::Xxh3::new();
+        [key, after].into_iter().chain(others).chain(rows).flatten().for_each(|part| hash.update(part));
+        Some(ChangeId { position: self.position()?, time: self.time().unwrap_or(0), hash: hash.digest128() })
     }
 
     pub fn is_full_snapshot(&self) -> bool {

@@ -6,7 +6,7 @@ mod update;
 
 use std::sync::Arc;
 
-use afterimage_model::{ColumnSet, Edit, Key, Probe, Record, Schema, key};
+use afterimage_model::{ChangeId, ColumnSet, Edit, Key, Probe, Record, Schema, key};
 use afterimage_sql::{DecimalHandling, SourceSpec};
 
 pub(crate) use self::avro::DebeziumAvro;
@@ -150,6 +150,10 @@ impl Decoder for DebeziumJson {
             _ => self.key_of_message(message, self.mysql),
         }
         .ok()
+    }
+
+    fn change_id(&mut self, message: Message<'_>) -> Option<ChangeId> {
+        self.envelopes.read(message.value, &self.image.schema.columns).ok()??.change_id(message.key, [None; 2])
     }
 }
 

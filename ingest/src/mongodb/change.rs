@@ -126,7 +126,7 @@ impl Change<'_> {
         let record = format!(r#"{{"op":"{letter}","filter":{{"_id":{id}}},"{member}":{body},"source":{source}}}"#);
         let place = position.map_or_else(|| "snapshot".to_owned(), |position| position.to_string());
         let position = format!("{namespace} {place}");
-        Reject { position, reason, record: record.into_bytes(), message_key: None, message_time: Some(time), key }
+        Reject { position, reason, record: record.into_bytes(), message_time: Some(time), key, ..Reject::default() }
     }
 }
 

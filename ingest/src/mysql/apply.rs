@@ -307,7 +307,7 @@ impl Applier {
             Some(null)
         });
         let position = format!("{}@{}", self.declared.table, position.to_string());
-        table.reject(Reject { position, reason, record, message_key: None, message_time: Some(time), key });
+        table.reject(Reject { position, reason, record, message_time: Some(time), key, ..Reject::default() });
     }
 }
 
