@@ -283,6 +283,11 @@ impl Engine {
         progress.filter(|table| !table.relation.is_internal() || table.status.rejected > 0).collect()
     }
 
+    /// What counts against [`Budget::state`].
+    pub fn state_bytes(&self) -> usize {
+        self.dataflow.memory_bytes()
+    }
+
     /// The newest durable commit.
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.committer.writer.snapshot()

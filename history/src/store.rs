@@ -166,6 +166,10 @@ impl Store {
         self.backend().remove(path).map_err(self.failed("remove", path))
     }
 
+    pub(crate) fn sync_removals(&self, folder: &str) -> Result<()> {
+        self.backend().sync_removals(folder).map_err(self.failed("sync", folder))
+    }
+
     pub(crate) fn failed<'a>(&'a self, action: &'static str, path: &'a str) -> impl Fn(io::Error) -> HistoryError + 'a {
         move |cause| HistoryError::Io { action, path: self.full_path(path), cause }
     }

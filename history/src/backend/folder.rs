@@ -68,6 +68,13 @@ impl Backend for Folder {
         }
     }
 
+    fn sync_removals(&self, folder: &str) -> io::Result<()> {
+        match File::open(self.root.join(folder)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            folder => folder?.sync_all(),
+        }
+    }
+
     fn local_path(&self) -> Option<&Path> {
         Some(&self.root)
     }

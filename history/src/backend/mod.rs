@@ -50,8 +50,13 @@ pub trait Backend: Send + Sync {
     /// The names in a folder, in any order; none if it is missing.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
 
-    /// Succeeds if the file is missing.
+    /// Succeeds if the file is missing. A crash of the machine may bring it back.
     fn remove(&self, path: &str) -> io::Result<()>;
+
+    /// Makes the removals from a folder durable.
+    fn sync_removals(&self, _folder: &str) -> io::Result<()> {
+        Ok(())
+    }
 
     fn local_path(&self) -> Option<&Path> {
         None

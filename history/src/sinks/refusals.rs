@@ -57,6 +57,7 @@ impl Store {
             if refusals.extract_if(.., |refusal| is_erased(refusal)).count() > 0 {
                 store.add_refusals(&refusals)?;
                 store.remove(&path)?;
+                store.sync_removals(REFUSED)?;
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use afterimage_model::{Key, RelationId};
 
 use super::merge::Merge;
 use super::sweep::sweep;
-use crate::file::Effort;
+use crate::file::{DATA, Effort};
 use crate::writer::Head;
 use crate::{Result, chain};
 
@@ -46,5 +46,6 @@ pub fn purge(head: &Head, purges: &[Purge]) -> Result<()> {
     })?;
     sweep(head, None)?;
     // They name the first and last key of each file.
-    chain::remove_before(&head.store, last.number())
+    chain::remove_before(&head.store, last.number())?;
+    [DATA, chain::COMMITS].into_iter().try_for_each(|folder| head.store.sync_removals(folder))
 }

@@ -68,7 +68,27 @@ pub fn present(rig: &Rig, logs: &Logs, edited: bool) {
     for Table { name, history, .. } in tables(logs, edited) {
         expect(rig, &format!("SELECT * FROM {name}"), as_of(&history, i64::MAX));
     }
-    expect(rig, "SELECT reason FROM system.rejects", []);
+    rejects(rig, logs);
+}
+
+fn rejects(rig: &Rig, logs: &Logs) {
+    expect(rig, "SELECT relation FROM system.rejects", logs.rejects().map(|table| vec![json!(table)]));
+}
+
+/// What a few queries can tell: every table's size, the rejects, the versions of one source table and of one derived
+/// table, and the present rows of the latter. Gives the present rows of `catalog`.
+pub fn sample(rig: &Rig, logs: &Logs, random: &mut Rng) -> Vec<Row> {
+    let (tables, snapshot) = (tables(logs, false), rig.store().snapshot().unwrap().unwrap());
+    for Table { name, history, .. } in &tables {
+        let status = &snapshot.checkpoint().status[&snapshot.catalog().find(name).unwrap().id];
+        assert_eq!(status.rows, as_of(history, i64::MAX).len() as u64, "the rows of {name}");
+    }
+    rejects(rig, logs);
+    let (sources, derived) = tables.split_at(SOURCES.len());
+    let [source, table] = [sources, derived].map(|tables| random.choice(tables).unwrap());
+    [source, table].into_iter().for_each(|table| check_versions(rig, table));
+    expect(rig, &format!("SELECT * FROM {}", table.name), as_of(&table.history, i64::MAX));
+    as_of(&derived[0].history, i64::MAX)
 }
 
 pub fn versions(rig: &Rig, logs: &Logs, edited: bool) {

@@ -1,6 +1,7 @@
 //! Random database logs, delivered as Debezium would: at least once, and each table at its own pace.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use fastrand::Rng;
@@ -24,9 +25,14 @@ pub type Row = Vec<Value>;
 enum Change {
     Snapshot(Row),
     Upsert(Row),
-    Delete { row: Row, tombstones: usize },
+    Delete {
+        row: Row,
+        tombstones: usize,
+    },
     LoneTombstone(Row),
     Truncate,
+    /// A row with text in one column, which may be its key's.
+    Bad(Row),
 }
 
 struct Log {
@@ -36,6 +42,7 @@ struct Log {
     delivered: usize,
     /// A tombstone has no position, so what came before a lone one could not be told from new.
     earliest_repeat: usize,
+    erased: Vec<String>,
 }
 
 pub struct Logs {
@@ -54,7 +61,7 @@ impl Logs {
                 .map(|row| (source.key(&row), row))
                 .collect();
             let changes = rows.into_values().map(|row| (START, FIRST_POSITION, Change::Snapshot(row))).collect();
-            Log { source, changes, delivered: 0, earliest_repeat: 0 }
+            Log { source, changes, delivered: 0, earliest_repeat: 0, erased: Vec::new() }
         });
         Self { logs: logs.collect(), random }
     }
@@ -76,8 +83,38 @@ impl Logs {
         }
     }
 
+    /// Sends every row again as a new change, which differs only in its ignored column.
+    pub fn resend(&mut self, scratch: &Scratch) {
+        for log in &mut self.logs {
+            for mut row in log.history().into_values().filter_map(|mut versions| versions.pop()?.1) {
+                *row.last_mut().unwrap() = json!(99);
+                log.push(START + TICK, Change::Upsert(row));
+            }
+        }
+        self.deliver(scratch, 0);
+    }
+
+    /// Takes a key out of the expected history, for all time. Gives its table, its values, and a text that only its
+    /// bad records hold.
+    pub fn erase_some_key(&mut self) -> (&'static str, Row, String) {
+        let at = self.random.usize(..self.logs.len());
+        let (log, source) = (&mut self.logs[at], &SOURCES[at]);
+        let row = log.bad_rows().find(|row| row[0].is_number()).cloned();
+        let row = row.unwrap_or_else(|| source.random_row(&mut self.random));
+        log.erased.push(source.key(&row));
+        (source.name, row[..source.key_columns].to_vec(), log.secret(&row))
+    }
+
     pub fn history(&self, table: &str) -> History {
-        self.logs.iter().find(|log| log.source.name == table).unwrap().history()
+        let log = self.logs.iter().find(|log| log.source.name == table).unwrap();
+        log.history().into_iter().filter(|(key, _)| !log.erased.contains(key)).collect()
+    }
+
+    /// The table of each change that must be in `system.rejects`.
+    pub fn rejects(&self) -> impl Iterator<Item = &str> {
+        self.logs.iter().flat_map(|log| {
+            log.bad_rows().filter(|row| !log.erased.contains(&log.source.key(row))).map(|_| log.source.name)
+        })
     }
 
     /// Every time at which anything happened.
@@ -89,7 +126,6 @@ impl Logs {
 
 impl Log {
     fn grow(&mut self, random: &mut Rng) {
-        let streamed = self.changes.iter().filter(|(.., change)| !matches!(change, Change::Snapshot(_))).count();
         let last = self.changes.last().map_or(START, |(time, ..)| *time);
         let time = (last + TICK * random.i64(-2..=4)).max(START + TICK);
         let mut row = self.source.random_row(random);
@@ -101,12 +137,33 @@ impl Log {
             0 => Change::Truncate,
             1 | 2 => Change::LoneTombstone(row),
             3..9 => Change::Delete { row, tombstones: random.usize(..3) },
+            9..13 => {
+                let spoilt = if random.u8(..4) == 0 { 0 } else { self.source.key_columns };
+                row[spoilt] = json!(if spoilt == 0 { "no key".to_owned() } else { self.secret(&row) });
+                Change::Bad(row)
+            }
             _ => Change::Upsert(row),
         };
         if matches!(change, Change::LoneTombstone(_)) {
             self.earliest_repeat = self.changes.len() + 1;
         }
+        self.push(time, change);
+    }
+
+    fn push(&mut self, time: i64, change: Change) {
+        let streamed = self.changes.iter().filter(|(.., change)| !matches!(change, Change::Snapshot(_))).count();
         self.changes.push((time, FIRST_POSITION + 10 * streamed, change));
+    }
+
+    fn bad_rows(&self) -> impl Iterator<Item = &Row> {
+        self.changes.iter().filter_map(|(.., change)| if let Change::Bad(row) = change { Some(row) } else { None })
+    }
+
+    /// It is random enough to stay whole in a compressed file.
+    fn secret(&self, row: &Row) -> String {
+        let mut hasher = DefaultHasher::new();
+        (self.source.name, self.source.key(row)).hash(&mut hasher);
+        format!("x{:016x}", hasher.finish())
     }
 
     fn messages(&self, range: Range<usize>) -> String {
@@ -118,10 +175,14 @@ impl Log {
             let (whole, is_snapshot) = (|row| object(row, usize::MAX), matches!(change, Change::Snapshot(_)));
             let source = json!({"connector": "mysql", "ts_ms": time, "snapshot": is_snapshot.to_string(),
                 "server_id": u8::from(!is_snapshot), "file": "binlog.000001", "pos": position, "row": 0});
-            let event = |op, before, after| Some(json!({"before": before, "after": after, "source": source, "op": op}));
+            // The connector's own time differs from one delivery to the next.
+            let handled = START + self.changes.len() as i64;
+            let event = |op, before, after| {
+                Some(json!({"before": before, "after": after, "source": source, "op": op, "ts_ms": handled}))
+            };
             let (row, value, tombstones) = match change {
                 Change::Snapshot(row) => (Some(row), event("r", Value::Null, whole(row)), 0),
-                Change::Upsert(row) => (Some(row), event("u", Value::Null, whole(row)), 0),
+                Change::Upsert(row) | Change::Bad(row) => (Some(row), event("u", Value::Null, whole(row)), 0),
                 Change::Delete { row, tombstones } => (Some(row), event("d", whole(row), Value::Null), *tombstones),
                 Change::LoneTombstone(row) => (Some(row), None, 0),
                 Change::Truncate => (None, event("t", Value::Null, Value::Null), 0),
@@ -142,6 +203,7 @@ impl Log {
                 Change::Snapshot(row) | Change::Upsert(row) => (vec![self.source.key(row)], Some(row)),
                 Change::Delete { row, .. } | Change::LoneTombstone(row) => (vec![self.source.key(row)], None),
                 Change::Truncate => (history.keys().cloned().collect(), None),
+                Change::Bad(_) => continue,
             };
             for key in keys {
                 let versions = history.entry(key).or_default();

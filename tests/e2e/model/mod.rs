@@ -5,9 +5,11 @@
 mod check;
 mod crashes;
 pub mod deliveries;
+mod disk;
 mod logs;
 mod naive;
 mod rig;
+mod simulation;
 mod streams;
 
 use afterimage_model::time;
@@ -19,7 +21,11 @@ use self::rig::Rig;
 const ROUNDS: usize = 6;
 
 pub fn seeds(usual: u64) -> std::ops::Range<u64> {
-    let chosen = std::env::var("MODEL_SEEDS").ok();
+    seeds_in("MODEL_SEEDS", usual)
+}
+
+fn seeds_in(variable: &str, usual: u64) -> std::ops::Range<u64> {
+    let chosen = std::env::var(variable).ok();
     let chosen = chosen.as_deref().and_then(|range| range.split_once(".."));
     chosen.map_or(0..usual, |(first, end)| first.parse().unwrap()..end.parse().unwrap())
 }

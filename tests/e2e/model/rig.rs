@@ -8,10 +8,12 @@ use fastrand::Rng;
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
+use super::disk::Disk;
 use crate::harness::{Scratch, row_of};
 
 pub struct Rig {
     pub scratch: Scratch,
+    open_store: Box<dyn Fn() -> Store>,
     random: Rng,
     /// One for the whole run, so that its caches are tested too.
     queries: Service,
@@ -21,16 +23,35 @@ pub struct Rig {
 impl Rig {
     pub fn new(random: Rng) -> Self {
         let scratch = Scratch::new("");
-        let queries = Service::new(Store::open(&scratch.path("data").to_string_lossy()).unwrap(), 1 << 30).unwrap();
-        Self { scratch, random, queries, runtime: Runtime::new().unwrap() }
+        let folder = scratch.path("data");
+        Self::with(scratch, Box::new(move || Store::open(&folder.to_string_lossy()).unwrap()), random)
+    }
+
+    /// Its store is out of the binary's reach.
+    pub fn on(disk: &Disk, random: Rng) -> Self {
+        let disk = disk.clone();
+        Self::with(Scratch::new(""), Box::new(move || disk.lasting_store()), random)
+    }
+
+    fn with(scratch: Scratch, open_store: Box<dyn Fn() -> Store>, random: Rng) -> Self {
+        let queries = Service::new(open_store(), 1 << 30).unwrap();
+        Self { scratch, open_store, random, queries, runtime: Runtime::new().unwrap() }
     }
 
     pub fn store(&self) -> Store {
-        Store::open(&self.scratch.path("data").to_string_lossy()).unwrap()
+        (self.open_store)()
+    }
+
+    pub fn parse(&self, pipeline: &str) -> Result<Pipeline, EngineError> {
+        Ok(Pipeline::parse(pipeline, &self.scratch.path(""), &|_| None)?)
+    }
+
+    pub fn open(&mut self, pipeline: &str, store: &Store) -> Result<Engine, EngineError> {
+        Engine::open(self.parse(pipeline)?, store, &self.options())
     }
 
     /// Budgets of a few rows put commits, slices, saves and evictions everywhere.
-    pub fn open(&mut self, pipeline: &str, store: &Store) -> Result<Engine, EngineError> {
+    pub fn options(&mut self) -> Options {
         let mut either =
             |small: usize, large: usize| if self.random.u8(..3) == 0 { large } else { self.random.usize(1..=small) };
         let budget = Budget {
@@ -40,8 +61,7 @@ impl Rig {
             slice_rows: either(4, 1_000),
             ..Budget::within(1 << 27)
         };
-        let pipeline = Pipeline::parse(pipeline, &self.scratch.path(""), &|_| None)?;
-        Engine::open(pipeline, store, &Options { state: self.scratch.path("state"), mode: Mode::Once, budget })
+        Options { state: self.scratch.path("state"), mode: Mode::Once, budget }
     }
 
     /// Runs the pipeline to its end, through crashes, stops and lost state.

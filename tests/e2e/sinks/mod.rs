@@ -6,6 +6,7 @@ mod erase;
 mod kafka;
 mod mongodb;
 pub mod proxy;
+pub mod stand_in;
 pub mod targets;
 
 use serde_json::{Value, json};

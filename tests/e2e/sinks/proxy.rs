@@ -40,15 +40,7 @@ impl Proxy {
 
     pub fn of_elasticsearch() -> Self {
         let server = reqwest::blocking::Client::new();
-        Self::listen(move |client, faults| {
-            let mut reader = BufReader::new(&client);
-            loop {
-                let (status, body) =
-                    answer(read_request(&mut reader)?, &server, faults).ok_or(io::ErrorKind::BrokenPipe)?;
-                let head = format!("HTTP/1.1 {status} .\r\nContent-Length: {}\r\n\r\n", body.len());
-                (&client).write_all(&[head.as_bytes(), &body].concat())?;
-            }
-        })
+        Self::listen(move |client, faults| serve_http(&client, |request| answer(request, &server, faults)))
     }
 
     fn listen(serve: impl Fn(TcpStream, &Faults) -> io::Result<()> + Clone + Send + 'static) -> Self {
@@ -107,11 +99,21 @@ fn relay(client: &TcpStream, server: SocketAddr, mark: &[u8], faults: &Faults) -
     Ok(())
 }
 
-struct Request {
+pub struct Request {
     method: String,
-    path: String,
+    pub path: String,
     login: String,
-    body: Vec<u8>,
+    pub body: Vec<u8>,
+}
+
+/// Answers a client's requests, until `answer` gives none.
+pub fn serve_http(mut client: &TcpStream, answer: impl Fn(Request) -> Option<(u16, Vec<u8>)>) -> io::Result<()> {
+    let mut reader = BufReader::new(client);
+    loop {
+        let (status, body) = answer(read_request(&mut reader)?).ok_or(io::ErrorKind::BrokenPipe)?;
+        let head = format!("HTTP/1.1 {status} .\r\nContent-Length: {}\r\n\r\n", body.len());
+        client.write_all(&[head.as_bytes(), &body].concat())?;
+    }
 }
 
 fn read_request(reader: &mut impl BufRead) -> io::Result<Request> {
