@@ -1,5 +1,6 @@
 //! MongoDB's accounts of a partial update, read as a list of steps.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use afterimage_model::{Patch, Schema};
@@ -43,7 +44,7 @@ impl Update {
             _ => Ok(()),
         })?;
         truncations.0.extend(others.0);
-        spelled_out.map(|paths| members(paths, |path, parts| truncations.spell_out(path, parts))).transpose()?;
+        spelled_out.map(|paths| truncations.spell_out(paths)).transpose()?;
         Ok(truncations)
     }
 
@@ -87,14 +88,15 @@ impl Update {
     }
 
     /// A dot can be part of a name. The server then gives the path's parts, though Debezium drops them.
-    fn spell_out(&mut self, escaped_path: &[u8], parts: &[u8]) -> Result<(), String> {
-        let (dotted, mut path) = (text(escaped_path)?, Vec::new());
-        items(parts, |part| text(unquoted(part).unwrap_or(part)).map(|part| path.push(part.into_owned())))?;
-        if let Some(step) = self.0.iter_mut().find(|step| step.path.join(".") == dotted) {
+    fn spell_out(&mut self, paths: &[u8]) -> Result<(), String> {
+        let mut steps: HashMap<_, _> = self.0.iter_mut().rev().map(|step| (step.path.join("."), step)).collect();
+        members(paths, |dotted, parts| {
+            let mut path = Vec::new();
+            items(parts, |part| text(unquoted(part).unwrap_or(part)).map(|part| path.push(part.into_owned())))?;
             path.truncate(MAX_PATH_DEPTH);
-            step.path = path;
-        }
-        Ok(())
+            steps.remove(&*text(dotted)?).into_iter().for_each(|step| step.path.clone_from(&path));
+            Ok(())
+        })
     }
 
     fn add_each(&mut self, object: &[u8], action: fn(&[u8]) -> Action) -> Result<(), String> {
