@@ -13,6 +13,7 @@ mod edits;
 mod expiry;
 mod export;
 mod feeds;
+mod fuzz;
 mod harness;
 mod kafka;
 mod kafka_capture;

@@ -152,6 +152,31 @@ fn damaged_bytes_are_refused_without_a_panic() {
 }
 
 #[test]
+fn fuzz_bson() {
+    let all = values().into_iter().enumerate().map(|(at, (value, _))| (format!("f{at}"), value)).collect::<Document>();
+    let typed = doc! {"_id": 1, "n": decimal("1.5"), "t": DateTime::from_millis(5), "a": [{"x": 1.5}], "m": {"k": "v"}};
+    let update = doc! {"updatedFields": {"a.1.x": 2, "v.k": [1]}, "removedFields": ["m.k"], "truncatedArrays": [{"field": "a", "newSize": 1}]};
+    let columns =
+        "_id INT PRIMARY KEY, n DECIMAL(9,2), t TIMESTAMP, a ARRAY<STRUCT<x DOUBLE>>, m MAP<STRING, STRING>, v JSON";
+    let (schema, key, mut held) = (schema(columns), bytes(&doc! {"_id": 1}), None);
+    let mut reader = DocumentReader::new(Arc::clone(&schema), None, ColumnSet::default());
+    let samples = [typed, doc! {"_id": 1, "v": all}, update].map(|document| bytes(&document));
+    afterimage_fuzz::fuzz(4_000, &samples, &[], |input| {
+        _ = Shape::default().add(Value::document(input));
+        let rows = [Op::Insert, Op::Update].map(|op| {
+            let change = change(op, &key, input);
+            serde_json::from_slice::<serde::de::IgnoredAny>(&change.reject("a.b", String::new(), None).record).unwrap();
+            match change.record(&mut reader, None).ok()?.edit {
+                Edit::Image { row, .. } => row.inspect(|row| _ = held.get_or_insert(row.clone())),
+                Edit::Patch(patch) => patch(held.as_ref()).ok(),
+                _ => None,
+            }
+        });
+        rows.iter().flatten().inspect(|row| crate::tests::fuzz::assert_sound(row, &schema)).count() > 0
+    });
+}
+
+#[test]
 fn a_change_that_was_set_aside_decodes_again() {
     let table = table("_id STRING PRIMARY KEY, price DECIMAL(6,2), tags ARRAY<INT>, notes JSON");
     let (Body::Source(spec), schema) = (&table.body, &table.relation.schema) else { panic!("t is a source") };

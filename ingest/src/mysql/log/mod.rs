@@ -1,5 +1,7 @@
 //! The binary log: its events, and the statements and rows in them.
 
+#[cfg(test)]
+mod fuzz;
 mod layout;
 mod rows;
 mod statement;

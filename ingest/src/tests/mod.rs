@@ -1,5 +1,7 @@
 //! Messages as their producers spell them, and the rows that they must give.
 
+pub mod fuzz;
+
 use std::collections::HashMap;
 
 use afterimage_model::{Edit, Key, Probe, Record, Row, Schema, text, time};
@@ -252,37 +254,6 @@ fn a_plain_feed_takes_its_time_key_and_deletes_as_declared() {
     }
     let flattened = Table::new("id INT PRIMARY KEY", JSON).record(r#"{"id":1,"__deleted":"true","__source_ts_ms":5}"#);
     assert!(matches!(flattened, Record { edit: Edit::Delete, time: 5_000, .. }));
-}
-
-#[test]
-fn no_damage_to_a_message_panics() {
-    let columns =
-        "_id STRING PRIMARY KEY, n DECIMAL(9,2), t TIMESTAMP, a ARRAY<STRUCT<x DOUBLE>>, m MAP<STRING, BYTES>, j JSON";
-    let document =
-        r#"{"_id": "k\u00e9", "n": 1.5e1, "t": {"$date": 5}, "a": [{"x": -0.5}], "m": {"b": "AA=="}, "j": [[1e-3]]}"#;
-    let patch = json!({"op": "u", "filter": r#"{"_id": "k"}"#, "patch": r#"{"$v":2,"diff":{"sa":{"l":3,"s1":{"u":{"x":1}}},"sj":{"u4":0}}}"#});
-    let seeds = [mongo(document), mysql(document), patch.to_string(), document.to_owned()];
-    let mut tables = [DEBEZIUM, JSON].map(|format| Table::new(columns, format));
-    let held = tables[0].image(&seeds[0]).unwrap();
-    let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
-    let rounds = std::env::var("FUZZ_ROUNDS").map_or(20_000, |rounds| rounds.parse().unwrap());
-    for _ in 0..rounds {
-        let mut bytes = seeds[random.usize(..seeds.len())].clone().into_bytes();
-        for _ in 0..random.usize(1..4) {
-            let (at, from) = (random.usize(..bytes.len()), random.usize(..bytes.len()));
-            let insert = match random.u8(..4) {
-                0 => vec![random.u8(..)],
-                1 => b"99999999999999999999"[random.usize(..20)..].to_vec(),
-                _ => bytes[from..].iter().take(random.usize(..12)).copied().collect(),
-            };
-            bytes.splice(at..(at + random.usize(..3)).min(bytes.len()), insert);
-        }
-        match tables[random.usize(..2)].records(Some(&String::from_utf8_lossy(&bytes)), Some(&bytes)).as_deref() {
-            Ok([Record { edit: Edit::Patch(patch), .. }]) => _ = patch(held.as_ref()),
-            outcome => refused += usize::from(outcome.is_err()),
-        }
-    }
-    assert!(refused > rounds / 4 && refused < rounds, "{refused} of {rounds} were refused");
 }
 
 #[test]
