@@ -11,6 +11,7 @@ mod serving;
 mod shards;
 mod signals;
 mod sinks;
+mod sql_text;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;

@@ -7,17 +7,10 @@ use afterimage_sql::{Origin, Pipeline, SourceSpec, inherit_columns};
 use anyhow::Context;
 
 use crate::globals::Globals;
-use crate::outcome::WrongCall;
+use crate::sql_text;
 
 pub fn load(path: &Path, globals: &Globals) -> anyhow::Result<Pipeline> {
-    let wrong = |problem: String| WrongCall::new(format!("could not read {}: {problem}", path.display()));
-    let bytes = std::fs::read(path).map_err(|error| wrong(error.to_string()))?;
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if is_malformed {
-        return Err(wrong("it is not UTF-8 text; save it as UTF-8".into()).into());
-    }
-    // A lone CR would not end a comment, and a SELECT that differs in its line breaks would count as edited.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = sql_text::read(std::fs::File::open(path), &path.display().to_string())?;
     let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
     let lookup = |table: &str, spec: &SourceSpec, declared: Option<&_>| {
         let infer = || afterimage_ingest::infer_columns(spec, declared).map_err(|error| with_causes(&error));

@@ -10,6 +10,8 @@ use crate::error::nearest;
 
 const MAX_COLUMNS: usize = 4096;
 const MAX_TYPE_DEPTH: usize = 32;
+/// In one type, with those of the types that it names.
+const MAX_TYPE_PARTS: usize = 16_384;
 
 /// The names that history adds to a table's own columns.
 const RESERVED: [&str; 10] =
@@ -36,7 +38,7 @@ const TYPE_NAMES: [&str; 16] = [
 
 /// Reads a type. `named` holds those that `CREATE TYPE` has declared.
 pub(crate) fn parse_type(parser: &mut Parser<'_>, named: &[Column]) -> Result<Type, SqlError> {
-    TypeParser { parser, named, closed_early: false }.parse(0)
+    TypeParser { parser, named, closed_early: false, parts: 0 }.parse(0)
 }
 
 /// Reads `(name TYPE [[PRIMARY] KEY], ..., [PRIMARY KEY (a, b)])`, after its opening bracket.
@@ -108,15 +110,14 @@ struct TypeParser<'a, 'b> {
     named: &'a [Column],
     /// `>>` is one token, and closes the outer type too.
     closed_early: bool,
+    parts: usize,
 }
 
 impl TypeParser<'_, '_> {
     fn parse(&mut self, depth: usize) -> Result<Type, SqlError> {
         let token = self.parser.next_token();
         let error = |message: String| SqlError::new(message).at(token.span.start);
-        if depth > MAX_TYPE_DEPTH {
-            return Err(error(format!("types nest at most {MAX_TYPE_DEPTH} deep")));
-        }
+        self.count(depth).map_err(error)?;
         Ok(match token.to_string().to_uppercase().as_str() {
             "BOOLEAN" | "BOOL" => Type::Boolean,
             "SMALLINT" => Type::SmallInt,
@@ -163,10 +164,31 @@ impl TypeParser<'_, '_> {
                 Ok(fields)
             })?),
             other => match Column::find(self.named, other.trim_matches(['`', '"'])) {
-                Some(at) => self.named[at].ty.clone(),
+                Some(at) => {
+                    let named = &self.named[at].ty;
+                    self.count_inside(named, depth).map(|()| named.clone()).map_err(error)?
+                }
                 None => return Err(error(format!("{token} is not a type{}", nearest(other, TYPE_NAMES)))),
             },
         })
+    }
+
+    fn count(&mut self, depth: usize) -> Result<(), String> {
+        self.parts += 1;
+        match (depth > MAX_TYPE_DEPTH, self.parts > MAX_TYPE_PARTS) {
+            (true, _) => Err(format!("types nest at most {MAX_TYPE_DEPTH} deep")),
+            (_, true) => Err(format!("a type holds at most {MAX_TYPE_PARTS} fields, at all its levels")),
+            _ => Ok(()),
+        }
+    }
+
+    fn count_inside(&mut self, ty: &Type, depth: usize) -> Result<(), String> {
+        let mut inner = |ty| self.count(depth + 1).and_then(|()| self.count_inside(ty, depth + 1));
+        match ty {
+            Type::Array(item) | Type::Map(item) => inner(item),
+            Type::Struct(fields) => fields.iter().try_for_each(|field| inner(&field.ty)),
+            _ => Ok(()),
+        }
     }
 
     fn bracketed<T>(&mut self, inside: impl FnOnce(&mut Self) -> Result<T, SqlError>) -> Result<T, SqlError> {

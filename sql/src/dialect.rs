@@ -8,8 +8,8 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use crate::SqlError;
 use crate::ksql::takes_lambdas;
+use crate::{SqlError, check_tokens, check_tree};
 
 /// The field that `s->*` asks for.
 pub(crate) const ALL_FIELDS: &str = "->*";
@@ -77,30 +77,18 @@ impl Dialect for Afterimage {
 pub fn parse_statement(text: &str) -> Result<Statement, SqlError> {
     let parse = || {
         let tokens = tokenize(text)?;
-        check_depth(&tokens)?;
+        check_tokens(&tokens)?;
         let mut parser = parser(tokens);
         let statement = parser.parse_statement()?;
         while parser.consume_token(&Token::SemiColon) {}
         match parser.peek_token_ref() {
-            TokenWithSpan { token: Token::EOF, .. } => Ok(statement),
+            TokenWithSpan { token: Token::EOF, .. } => check_tree(&statement).map(|()| statement),
             extra => {
                 Err(SqlError::new(format!("expected the end of the statement, found {extra}")).at(extra.span.start))
             }
         }
     };
     parse().map_err(|error: SqlError| error.within(text))
-}
-
-/// A chain of operators becomes a tree as deep as it is long, and copying or dropping that uses the stack.
-pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SqlError> {
-    use Token::{Comma, Number, Placeholder, SingleQuotedString, Whitespace};
-    const MOST: usize = 10_000;
-    let is_flat =
-        |token: &Token| matches!(token, Comma | Number(..) | Placeholder(_) | SingleQuotedString(_) | Whitespace(_));
-    match tokens.iter().filter(|token| !is_flat(&token.token)).nth(MOST) {
-        Some(_) => Err(SqlError::new(format!("a statement may have {MOST} words and operators, beside its values"))),
-        None => Ok(()),
-    }
 }
 
 /// The statements that end with a semicolon, and what is left after them unless that is only blanks and comments.

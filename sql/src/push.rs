@@ -7,7 +7,7 @@ use crate::dialect::{parser, take_word, tokenize};
 use crate::ksql::Clauses;
 use crate::names::last_name;
 use crate::options::Setting;
-use crate::{Settings, SqlError, Start, check_depth};
+use crate::{Settings, SqlError, Start};
 
 pub struct PushQuery {
     /// Without its `LIMIT`.
@@ -37,7 +37,6 @@ impl PushQuery {
     }
 
     fn read(tokens: Vec<TokenWithSpan>) -> Result<Self, SqlError> {
-        check_depth(&tokens)?;
         let (mut parser, mut settings) = (parser(tokens), Settings::default());
         while take_word(&mut parser, "SET") {
             let name = parser.parse_identifier()?;

@@ -13,6 +13,7 @@ use tokio::runtime::Runtime;
 use crate::commands::cluster::Client;
 use crate::globals::Globals;
 use crate::outcome::Outcome;
+use crate::sql_text;
 
 const HISTORY_FILE: &str = ".afterimage_history";
 
@@ -32,7 +33,7 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let script = match &args.query {
         Some(query) => query.clone(),
         None if std::io::stdin().is_terminal() => return prompt(&service, &runtime, args.format),
-        None => std::io::read_to_string(std::io::stdin())?,
+        None => sql_text::read(Ok(std::io::stdin()), "standard input")?,
     };
     let (statements, rest) = statements_of(&script);
     for statement in statements.into_iter().chain(rest) {

@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use afterimage_model::time::{self, DAY, Micros};
 use serde::{Deserialize, Serialize};
 
 use super::lines::Passed;
@@ -21,6 +22,8 @@ use crate::{IngestError, Mode};
 const SAMPLE_BYTES: u64 = 32 << 10;
 /// Enough of a file's start to tell its kind.
 const START_BYTES: u64 = 256;
+/// A file that has been gone for this long is forgotten, so that commits do not grow with every delivery.
+const REMEMBERED: Micros = 7 * DAY;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Listing {
@@ -74,6 +77,8 @@ pub(super) struct Progress {
     /// Under `COMPLETE_BY`, a hash of all the file's bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gone_since: Option<Micros>,
 }
 
 impl Listing {
@@ -107,6 +112,7 @@ impl Listing {
         if names.is_empty() && self.progress.is_empty() && self.mode == Mode::Once {
             return Err(IngestError::Setup(format!("no file matches {}", self.pattern)));
         }
+        self.forget_gone(&names);
         // A file that waits holds up the later ones that may have the same keys.
         let mut waiting = BTreeSet::new();
         for name in &names {
@@ -131,6 +137,17 @@ impl Listing {
         // A look at many files takes long, and should not take over the engine's thread.
         self.next_look = (self.mode == Mode::Tail).then(|| Instant::now() + SHORTEST_PAUSE.max(10 * started.elapsed()));
         Ok(())
+    }
+
+    /// `names` is sorted. With none at all, the folder may only be out of reach, so no file counts as gone.
+    fn forget_gone(&mut self, names: &[String]) {
+        let now = time::now();
+        let is_there = |name: &String| names.is_empty() || names.binary_search(name).is_ok();
+        self.progress.retain(|name, progress| {
+            progress.gone_since = progress.gone_since.or(Some(now)).filter(|_| !is_there(name));
+            progress.gone_since.is_none_or(|since| now - since < REMEMBERED)
+        });
+        self.seen.retain(|name, _| is_there(name));
     }
 
     fn look_at(&self, name: &str, metadata: &Metadata) -> Result<Seen, IngestError> {

@@ -35,6 +35,8 @@ impl Clauses {
     pub fn parse(source: &mut Parser<'_>) -> Result<(Box<Query>, Clauses), SqlError> {
         let (mut clauses, mut tokens, mut window) = (Clauses::default(), Vec::new(), None);
         let mut depth = 0_usize;
+        let ahead = (source.index()..).map(|at| source.token_at(at));
+        crate::check_tokens(ahead.take_while(|next| !matches!(next.token, Token::SemiColon | Token::EOF)))?;
         while !matches!(source.peek_token_ref().token, Token::SemiColon | Token::EOF) {
             let span = source.peek_token_ref().span;
             if depth == 0 && is_next(source, "EMIT", &["CHANGES", "FINAL"]) {
@@ -82,6 +84,7 @@ impl Clauses {
         });
         let mut rest = parser(tokens);
         let query = rest.parse_query()?;
+        crate::check_tree(&query)?;
         if rest.peek_token_ref().token != Token::EOF {
             return Err(error_here(&rest, "expected the end of the statement; is a ; missing before this?"));
         }

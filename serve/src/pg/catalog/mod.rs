@@ -12,7 +12,7 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
 use afterimage_query::{QueryError, bound_functions};
-use afterimage_sql::{check_depth, session_builder};
+use afterimage_sql::{check_tokens, check_tree, session_builder};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::MemTable;
@@ -46,9 +46,10 @@ pub fn is_its_word(word: &str) -> bool {
 
 /// `None` unless it is a query that reads only Postgres's own tables.
 pub fn parse(tokens: Vec<TokenWithSpan>) -> Option<Box<Query>> {
-    check_depth(&tokens).ok()?;
+    check_tokens(&tokens).ok()?;
     let statements = Parser::new(&PostgreSqlDialect {}).with_tokens_with_locations(tokens).parse_statements().ok()?;
     let [Statement::Query(query)] = <[_; 1]>::try_from(statements).ok()? else { return None };
+    check_tree(&query).ok()?;
     query.visit(&mut OnlyOurs(Vec::new())).is_continue().then_some(query)
 }
 
