@@ -113,10 +113,10 @@ fn fuzz_files() {
     let kcat = "CREATE STREAM s (id INT) WITH (FILE = 'input', FILE_FORMAT = 'KCAT', VALUE_FORMAT = 'JSON');";
     let pipeline = Pipeline::parse(&(pipeline.concat() + kcat), &scratch.path(""), &|_| None).unwrap();
     let csv = "\u{feff}sep=;\r\nStock\r\nid;Name\r\n1;\"a\r\n\"\"b\"\"\"\r\n;\r\n2;c";
-    let samples = [
+    let samples: [Vec<u8>; _] = [
         csv.into(),
         csv.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        gzip(csv.into()),
+        gzip(csv),
         "[\n  {\"id\": 1,\n \"name\": \"}\\\"\"},\n  {\"id\": 2}\n]".into(),
         "{\"id\":1}\r\n\n{\"id\":2}".into(),
         r#"{"partition":0,"offset":4,"ts":5,"key":"\u0000k","payload":"{\"id\":1}"}"#.into(),

@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub const BINARY: &str = env!("CARGO_BIN_EXE_afterimage");
 const DEADLINE: Duration = Duration::from_secs(120);
 
 /// Holds `pipeline.sql`, its inputs, and the store `data`.
@@ -49,7 +50,16 @@ impl Scratch {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_afterimage"));
+        self.program(BINARY, args)
+    }
+
+    /// The binary, after a shell has run `prelude`.
+    pub fn command_after(&self, prelude: &str, args: &[&str]) -> Command {
+        self.program("bash", &[&["-c", &format!(r#"{prelude}; exec "$0" "$@""#), BINARY], args].concat())
+    }
+
+    pub fn program(&self, program: &str, args: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command.args(args).current_dir(self.folder.path()).env("AFTERIMAGE_DATA", "data").stdin(Stdio::null());
         command.env("AFTERIMAGE_HTTP", "127.0.0.1:0").env("AFTERIMAGE_PG", "127.0.0.1:0");
         command
@@ -87,7 +97,11 @@ impl Scratch {
     }
 
     pub fn start(&self, args: &[&str]) -> Service {
-        Service::start(&mut self.command(args), self.path(format!("{}.log", fastrand::u64(..))))
+        self.start_command(&mut self.command(args))
+    }
+
+    pub fn start_command(&self, command: &mut Command) -> Service {
+        Service::start(command, self.path(format!("{}.log", fastrand::u64(..))))
     }
 }
 
@@ -122,6 +136,10 @@ impl Service {
         format!("{scheme}://{}", wait_for(|| address(&self.log()).ok_or_else(|| self.log())))
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     /// Sends SIGTERM, and gives the exit status.
     pub fn stop(&mut self) -> i32 {
         self.signal(Signal::TERM);
@@ -129,7 +147,7 @@ impl Service {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
     }
 
     #[track_caller]

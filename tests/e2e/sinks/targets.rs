@@ -28,7 +28,11 @@ pub struct Collection {
 
 impl Index {
     pub fn new() -> Self {
-        Self { name: unique("index"), client: reqwest::blocking::Client::new() }
+        Self::named(unique("index"))
+    }
+
+    pub fn named(name: String) -> Self {
+        Self { name, client: reqwest::blocking::Client::new() }
     }
 
     /// `{}` in the path stands for its name.
@@ -66,8 +70,12 @@ pub fn compacted(topic: &Topic) -> Held {
 
 impl Collection {
     pub fn new() -> Self {
+        Self::on(&variable("MONGODB_URL"))
+    }
+
+    pub fn on(url: &str) -> Self {
         let runtime = Runtime::new().unwrap();
-        let client = runtime.block_on(mongodb::Client::with_uri_str(variable("MONGODB_URL"))).unwrap();
+        let client = runtime.block_on(mongodb::Client::with_uri_str(url)).unwrap();
         Self { documents: client.database("sinks").collection(&unique("collection")), runtime }
     }
 

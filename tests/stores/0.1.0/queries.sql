@@ -1,0 +1,10 @@
+SELECT * FROM versions('products') ORDER BY id, _valid_from;
+SELECT * FROM versions('sellers') ORDER BY code, _valid_from;
+SELECT * FROM catalog ORDER BY id;
+SELECT id, _at, _op, _actor, _column, _old, _new FROM changes('catalog') ORDER BY id, _at, _column;
+SELECT * FROM offers ORDER BY seller;
+SELECT *, ROWTIME FROM clicks ORDER BY _row;
+SELECT * FROM minutes ORDER BY product, WINDOWSTART;
+SELECT * FROM visits ORDER BY shopper, WINDOWSTART;
+SELECT * FROM views ORDER BY _row;
+SELECT relation, position, record FROM system.rejects ORDER BY 1, 2;
