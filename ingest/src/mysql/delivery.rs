@@ -8,6 +8,7 @@ use afterimage_sql::TableName;
 use mysql_async::binlog::events::Event;
 use serde::{Deserialize, Serialize};
 
+use super::cascade::Cascade;
 use super::change::Address;
 use super::copy::{Chunk, Cursor};
 use super::gtids::{Gtid, GtidSet};
@@ -123,6 +124,9 @@ pub(super) struct Tracked {
     /// `layout` is the server's own account, not one worked out from statements.
     pub is_described: bool,
     pub is_dropped: bool,
+    pub cascades: Vec<Cascade>,
+    /// One of them may have changed rows since the last copy began.
+    pub has_cascaded: bool,
     /// Tables that may be renamed to this one, as gh-ost does with its copy.
     pub shadows: Vec<(TableName, Layout)>,
     pub cursor: Option<Cursor>,

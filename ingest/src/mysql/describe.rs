@@ -66,10 +66,6 @@ const INDEXES: &str = "SELECT INDEX_NAME, IF(NULLABLE = 'YES', NULL, COLUMN_NAME
         AND IS_VISIBLE = 'YES'
     ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX";
 
-const CASCADES: &str = "SELECT CONSTRAINT_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS
-    WHERE CONSTRAINT_SCHEMA = ? AND TABLE_NAME = ?
-        AND (UPDATE_RULE IN ('CASCADE', 'SET NULL') OR DELETE_RULE IN ('CASCADE', 'SET NULL'))";
-
 /// The character sets with characters that the server's own catalog shows as question marks.
 const BEYOND_THE_CATALOG: [&str; 6] = ["utf8mb4", "utf16", "utf16le", "utf32", "gb18030", "binary"];
 
@@ -145,14 +141,6 @@ impl Description {
         let columns = self.columns.iter().map(|column| Column::new(&column.name, column.to_type())).collect();
         Ok(Schema { columns, key: self.first_key(table)?.parts.iter().map(|&(at, _)| at).collect() })
     }
-}
-
-/// InnoDB applies a foreign key's actions below the log.
-pub(super) async fn cascade_warnings(server: &mut Server, table: &TableName) -> Result<Vec<String>> {
-    let warning = |name: String| {
-        format!("MySQL may not log the rows of {table} that its foreign key {name} cascades to; resnapshot finds them")
-    };
-    Ok(server.conn.exec_map(CASCADES, (&table.database, &table.name), warning).await?)
 }
 
 impl Described {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use afterimage_model::Micros;
 use afterimage_sql::TableName;
@@ -11,8 +12,11 @@ use super::copy::Cursor;
 use super::delivery::{Item, Progress, Tracked};
 use super::gtids::GtidSet;
 use super::log::{Body, Layout, Shape, Statement};
+use crate::Mode;
 
 const MOST_SHADOWS: usize = 4;
+/// After a copy, one for cascades waits this many times as long as that took, to spare the server.
+const REST_FACTOR: u32 = 9;
 
 pub(super) struct Followed {
     pub declared: Arc<Declared>,
@@ -32,6 +36,9 @@ pub(super) struct Followed {
     pub is_stopped: bool,
     /// For the next batch.
     pub items: Vec<Item>,
+    copy_began: Instant,
+    rests_until: Instant,
+    has_copied_for_cascades: bool,
 }
 
 impl Followed {
@@ -48,6 +55,9 @@ impl Followed {
             shape: None,
             is_stopped: false,
             items: Vec::new(),
+            copy_began: Instant::now(),
+            rests_until: Instant::now(),
+            has_copied_for_cascades: false,
         }
     }
 
@@ -59,12 +69,28 @@ impl Followed {
 
     pub fn begin_copy(&mut self, time: Micros, was_asked: bool) -> Item {
         (self.tracked.cursor, self.tracked.needs_copy) = (Some(Cursor::default()), false);
+        (self.tracked.has_cascaded, self.copy_began) = (false, Instant::now());
         self.copies += 1;
         self.wanted.clear();
         if was_asked {
             (self.was_asked_to_copy, self.may_skip_gap) = (false, false);
         }
         Item::BeginCopy { time, was_asked }
+    }
+
+    pub fn note_chunk(&mut self, next: Option<Cursor>) {
+        self.tracked.cursor = next;
+        self.rests_until = Instant::now() + REST_FACTOR * self.copy_began.elapsed();
+    }
+
+    /// A copy under way is finished first, or steady cascades would let none end. `--once` makes one, and leaves
+    /// what has cascaded since to the next run.
+    pub fn copy_after_cascades(&mut self, mode: Mode) {
+        let is_due =
+            if mode == Mode::Once { !self.has_copied_for_cascades } else { self.rests_until <= Instant::now() };
+        if is_due && self.tracked.has_cascaded && self.tracked.cursor.is_none() {
+            (self.tracked.needs_copy, self.has_copied_for_cascades) = (true, true);
+        }
     }
 
     /// Every row may have changed at `time`, with no word of it in the log.
@@ -114,7 +140,12 @@ impl Followed {
             }
             Statement::Truncate(_) | Statement::Write(_) => {}
         }
-        let Tables { tracked, has_new_rows, .. } = tables;
+        let Tables { mut tracked, has_new_rows, .. } = tables;
+        // A parent's columns may have moved, and it may have got parents of its own.
+        let is_reshaped = |parent| statement.reshaped().into_iter().any(|table| same(table, parent));
+        if self.tracked.cascades.iter().any(|cascade| is_reshaped(&cascade.parent)) {
+            (tracked.is_described, tracked.has_cascaded) = (false, true);
+        }
         if tracked == self.tracked && !has_new_rows {
             return Vec::new();
         }

@@ -8,6 +8,7 @@
 //! Start at `reader`, which does that; `apply` is the table's end of it.
 
 mod apply;
+mod cascade;
 mod change;
 mod copy;
 mod delivery;
@@ -25,13 +26,15 @@ use std::time::Duration;
 
 use afterimage_model::{Micros, Position, Relation, Schema, SnapshotState, Target};
 use afterimage_sql::{Secret, SourceSpec, TableName};
+use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::apply::Applier;
+use self::cascade::cascades_to;
 use self::change::Declared;
 use self::delivery::Progress;
-use self::describe::{Description, cascade_warnings};
+use self::describe::Description;
 use self::followed::Followed;
 use self::hub::Hub;
 use self::server::{Fault, Server, block_on};
@@ -148,7 +151,13 @@ pub(crate) fn columns(table: &TableName, spec: &SourceSpec) -> Result<Schema, In
 pub(crate) fn warnings(table: &TableName, spec: &SourceSpec) -> Result<Vec<String>, IngestError> {
     ask(spec, async |server| {
         server.require(table).await?;
-        cascade_warnings(server, table).await
+        let parents = cascades_to(table, server).await?.into_iter().map(|cascade| cascade.parent.to_string());
+        let warning = |parent| {
+            format!(
+                "MySQL does not log what a foreign key cascades from {parent} to {table}; it takes a new copy to find"
+            )
+        };
+        Ok(parents.unique().map(warning).collect())
     })
 }
 

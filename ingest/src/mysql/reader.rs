@@ -10,9 +10,10 @@ use mysql_async::prelude::Queryable;
 use tokio::sync::mpsc::{Sender, UnboundedReceiver};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::cascade::{Cascade, cascades_to};
 use super::copy::{self, Chunk, Cursor};
 use super::delivery::{Batch, Delivery, Item, Request, Tracked};
-use super::describe::{Description, cascade_warnings};
+use super::describe::Description;
 use super::followed::Followed;
 use super::gtids::GtidSet;
 use super::log::{Broken, Layout, Transactions};
@@ -56,6 +57,7 @@ struct Session {
 /// A table as it was read at one moment.
 struct Look {
     layout: Layout,
+    cascades: Vec<Cascade>,
     chunk: Chunk,
     outcome: Outcome,
     /// The transactions that it surely shows.
@@ -162,11 +164,10 @@ impl Reader {
             self.gap(Broken { table: Some(at), reason });
         }
         if !self.tables[at].is_stopped {
-            cascade_warnings(server, &name).await?.iter().for_each(|warning| tracing::warn!("{warning}"));
             let table = &mut self.tables[at];
             table.was_asked_to_copy = true;
-            let Look { layout, shows, time, .. } = look(table, server).await?;
-            table.tracked = Tracked { layout: Some(layout), is_described: true, ..Tracked::default() };
+            let Look { layout, cascades, shows, time, .. } = look(table, server).await?;
+            table.tracked = Tracked { layout: Some(layout), is_described: true, cascades, ..Tracked::default() };
             let begin = table.begin_copy(time, true);
             table.items.extend([Item::Start(shows.clone()), begin, Item::Tracked(table.tracked.clone())]);
             (table.had, table.shape) = (Some(shows), None);
@@ -239,10 +240,13 @@ impl Reader {
         }
 
         let table = &mut self.tables[at];
-        let Look { layout, chunk, outcome, time, .. } = look;
+        let Look { layout, cascades, chunk, outcome, time, .. } = look;
         session.log.handed_bytes += chunk.bytes;
         (table.tracked.layout, table.tracked.is_described, table.tracked.is_dropped) = (Some(layout), true, false);
         (table.shape, table.chunk_shows) = (None, None);
+        // The log up to here was read without watching for any new ones.
+        table.tracked.has_cascaded |= table.tracked.cascades != cascades;
+        table.tracked.cascades = cascades;
         let item = match outcome {
             _ if table.was_asked_to_copy || table.tracked.needs_copy => {
                 Some(table.begin_copy(time, table.was_asked_to_copy))
@@ -250,7 +254,7 @@ impl Reader {
             _ if table.copies != copies => None,
             Outcome::Described => None,
             Outcome::Copied(next) => {
-                table.tracked.cursor = next;
+                table.note_chunk(next);
                 Some(Item::Chunk { chunk, is_last: table.tracked.cursor.is_none() })
             }
             Outcome::Reread => table.wanted.pop_front().map(|address| Item::Reread { address, chunk, time }),
@@ -295,6 +299,9 @@ impl Reader {
         let is_at_goal = self.has_reached_goal(session) && session.log.is_between();
         if is_at_goal && session.log.place > (0, 0) {
             (self.pause, self.refusals) = (RETRY_PAUSES.0, 0);
+        }
+        if is_at_goal {
+            self.tables.iter_mut().for_each(|table| table.copy_after_cascades(self.mode));
         }
         let is_settled = |table: &Followed| !table.has_work() && (table.is_stopped || !table.tracked.is_dropped);
         let is_caught_up = is_at_goal && self.tables.iter().all(is_settled);
@@ -354,6 +361,7 @@ async fn look(table: &mut Followed, server: &mut Server) -> Result<Look> {
         let declared = Arc::clone(&table.declared);
         let description = Description::read(server, &declared.table).await?;
         description.key_for(&declared.table, &declared.schema)?;
+        let cascades = cascades_to(&declared.table, server).await?;
         let mut chunk = Chunk::new(description, &declared);
         let (layout, shows) = (chunk.layout(&declared, server).await?, server.executed().await?);
         let outcome = match (table.wanted.front(), &table.tracked.cursor) {
@@ -366,7 +374,8 @@ async fn look(table: &mut Followed, server: &mut Server) -> Result<Look> {
             (None, Some(cursor)) => Outcome::Copied(chunk.read_after(cursor, &declared, server).await?),
             (None, None) => Outcome::Described,
         };
-        Ok(Look { layout, chunk, outcome, shows, end: server.log_end().await?, time: copy::now(server).await? })
+        let (end, time) = (server.log_end().await?, copy::now(server).await?);
+        Ok(Look { layout, cascades, chunk, outcome, shows, end, time })
     };
     let look = look.await;
     server.conn.query_drop("ROLLBACK").await?;

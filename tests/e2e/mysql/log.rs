@@ -153,3 +153,46 @@ fn xa_tags_holes_and_full_metadata_are_followed() {
     db.run("SET GLOBAL binlog_row_metadata = FULL, GLOBAL binlog_checksum = NONE, GLOBAL time_zone = '-03:00'");
     super::values::every_type_reads_alike(Db::on(&db.url));
 }
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn what_a_foreign_key_cascades_is_found_by_a_new_copy() {
+    let mut db = Db::new();
+    db.run(
+        "CREATE TABLE shops (id INT PRIMARY KEY);
+         CREATE TABLE sellers (name TEXT, id INT PRIMARY KEY, shop INT,
+           FOREIGN KEY (shop) REFERENCES shops (id) ON DELETE CASCADE);
+         CREATE TABLE t (id INT PRIMARY KEY, seller INT, twin INT,
+           FOREIGN KEY (seller) REFERENCES sellers (id) ON DELETE CASCADE ON UPDATE CASCADE);
+         INSERT INTO shops VALUES (1), (2);
+         INSERT INTO sellers VALUES ('a', 1, 1), ('b', 2, 2), ('c', 3, 2), ('d', 4, 2), ('e', 5, 2);
+         INSERT INTO t SELECT id, id, NULL FROM sellers",
+    );
+    let scratch = db.follow(&["t"]);
+    scratch.run_once(0);
+
+    // A change that cannot cascade costs no copy.
+    db.run("UPDATE sellers SET name = 'z'; INSERT INTO shops VALUES (3)");
+    scratch.run_once(0);
+    assert_eq!(scratch.rows("SELECT read FROM system.status"), json!([[5]]));
+
+    let expected = |db: &mut Db| db.rows("id, seller, twin", "FROM t ORDER BY id");
+    for change in [
+        "DELETE FROM shops WHERE id = 1",
+        "UPDATE sellers SET id = 20 WHERE id = 2",
+        "ALTER TABLE sellers ADD rating INT FIRST",
+        "SET binlog_row_image = MINIMAL; UPDATE sellers SET id = 21 WHERE id = 20",
+        "ALTER TABLE t ADD FOREIGN KEY (twin) REFERENCES t (id) ON DELETE SET NULL; UPDATE t SET twin = 3 WHERE id = 2",
+        "DELETE FROM t WHERE id = 3",
+    ] {
+        db.run(change);
+        scratch.run_once(0);
+        assert_eq!(scratch.rows("SELECT * FROM t ORDER BY id"), expected(&mut db), "{change}");
+    }
+    let _service = scratch.start(&["run", "pipeline.sql"]);
+    for seller in [4, 5] {
+        db.run(&format!("DELETE FROM sellers WHERE id = {seller}"));
+        scratch.await_rows("SELECT * FROM t ORDER BY id", &expected(&mut db));
+    }
+    assert_eq!(expected(&mut db), json!([[2, 21, null]]));
+}

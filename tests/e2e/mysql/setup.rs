@@ -46,7 +46,7 @@ fn check_names_a_wrong_key_a_missing_table_and_a_cascade() {
         "CREATE TABLE parent (n INT PRIMARY KEY);
          ALTER TABLE t ADD UNIQUE (id), ADD CONSTRAINT up FOREIGN KEY (n) REFERENCES parent (n) ON DELETE CASCADE",
     );
-    assert!(check(0).contains("foreign key up cascades"));
+    assert!(check(0).contains(&format!("cascades from {}.parent", db.name)));
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub(in crate::mysql) enum Operation {
 }
 
 /// A column in a row's image. Absent is not NULL.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Slot<'a> {
     Absent,
     Null,
@@ -30,8 +30,8 @@ enum Slot<'a> {
 struct Images<'a> {
     shape: &'a Shape,
     declared: &'a Declared,
-    before: Vec<Slot<'a>>,
-    after: Vec<Slot<'a>>,
+    before: &'a [Slot<'a>],
+    after: &'a [Slot<'a>],
 }
 
 const SEND_WHOLE_ROWS: &str = "set binlog_row_image = FULL and binlog_row_value_options = ''";
@@ -58,28 +58,50 @@ pub(in crate::mysql) fn changes(
     declared: &Declared,
     with_old_rows: bool,
 ) -> Option<Vec<Change>> {
+    let (mut changes, mut out) = (Vec::new(), RowBuilder::default());
+    each_row(event_type, event, &shape.columns, |operation, before, after| {
+        changes.push(Images { shape, declared, before, after }.change(operation, with_old_rows, &mut out));
+    })?;
+    Some(changes)
+}
+
+/// Whether an update gives this column another value in any row. `None` if the event is malformed.
+pub(super) fn changes_column(event_type: u8, event: &[u8], columns: &[Kind], at: usize) -> Option<bool> {
+    let mut is_changed = false;
+    each_row(event_type, event, columns, |_, before, after| {
+        is_changed |= after.get(at).is_none_or(|new| *new != Slot::Absent && *new != before[at]);
+    })?;
+    Some(is_changed)
+}
+
+#[inline]
+fn each_row<'a>(
+    event_type: u8,
+    event: &'a [u8],
+    columns: &[Kind],
+    mut visit: impl FnMut(Operation, &[Slot<'a>], &[Slot<'a>]),
+) -> Option<()> {
     let (operation, has_extra) = Operation::of_event(event_type)?;
     let mut input = Bytes(event.get(8..)?);
     if has_extra {
         input.number(2).and_then(|length| input.take(length.checked_sub(2)?))?;
     }
-    let width = input.packed().filter(|&width| width == shape.columns.len())?;
+    let width = input.packed().filter(|&width| width == columns.len())?;
     let mut present = |is_there: bool| if is_there { input.take(width.div_ceil(8)).map(Some) } else { Some(None) };
     let (in_before, in_after) = (present(operation != Operation::Insert)?, present(operation != Operation::Delete)?);
 
-    let mut images = Images { shape, declared, before: vec![Slot::Absent; width], after: vec![Slot::Absent; width] };
-    let (mut changes, mut out) = (Vec::new(), RowBuilder::default());
+    let (mut before, mut after) = (vec![Slot::Absent; width], vec![Slot::Absent; width]);
     while !input.0.is_empty() {
         let left = input.0.len();
         if let Some(present) = in_before {
-            read_image(&mut input, &shape.columns, present, false, &mut images.before)?;
+            read_image(&mut input, columns, present, false, &mut before)?;
         }
         if let Some(present) = in_after {
-            read_image(&mut input, &shape.columns, present, operation == Operation::PartialUpdate, &mut images.after)?;
+            read_image(&mut input, columns, present, operation == Operation::PartialUpdate, &mut after)?;
         }
-        changes.push((input.0.len() < left).then(|| images.change(operation, with_old_rows, &mut out))?);
+        (input.0.len() < left).then(|| visit(operation, &before, &after))?;
     }
-    Some(changes)
+    Some(())
 }
 
 #[inline]
@@ -142,9 +164,9 @@ impl<'a> Images<'a> {
     /// After the change, with what the image before it adds.
     #[inline]
     fn told_after(&self, at: usize) -> Told<'a> {
-        match self.told(&self.after, at) {
-            Told::Nothing => self.told(&self.before, at),
-            Told::JsonDiffs(diffs) => match self.told(&self.before, at) {
+        match self.told(self.after, at) {
+            Told::Nothing => self.told(self.before, at),
+            Told::JsonDiffs(diffs) => match self.told(self.before, at) {
                 Told::Value(Some(Datum::Json(old))) => Told::Value(apply_diffs(old, diffs).map(Datum::Json)),
                 _ => Told::JsonDiffs(diffs),
             },
@@ -170,7 +192,7 @@ impl<'a> Images<'a> {
 
     fn change(&self, operation: Operation, with_old_row: bool, out: &mut RowBuilder) -> Change {
         let is_insert = operation == Operation::Insert;
-        let before = |at, out: &mut RowBuilder| self.fit(at, self.told(&self.before, at), false, out);
+        let before = |at, out: &mut RowBuilder| self.fit(at, self.told(self.before, at), false, out);
         let old_key = (!is_insert).then(|| self.declared.key(before, out)).transpose();
         let old = (with_old_row && !is_insert).then(|| self.declared.image(out, before).ok()).flatten();
         let new = match (&old_key, operation) {

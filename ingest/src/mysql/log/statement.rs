@@ -26,6 +26,17 @@ pub(in crate::mysql) enum Statement {
     Write(Vec<TableName>),
 }
 
+impl Statement {
+    /// The tables that it gives a definition, or takes a name from.
+    pub fn reshaped(&self) -> Vec<&TableName> {
+        match self {
+            Statement::Create { table, .. } | Statement::Alter { table, .. } => vec![table],
+            Statement::Rename(pairs) => pairs.iter().flat_map(|(old, new)| [old, new]).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
 pub(in crate::mysql) enum Body {
     Like(TableName),
     Columns(Option<Layout>),

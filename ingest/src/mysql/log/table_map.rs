@@ -57,7 +57,7 @@ impl<'a> TableMap<'a> {
         declared: &Declared,
         server: &mut Server,
     ) -> Result<Option<Shape>> {
-        let (types, mut details, metadata) = self.parts().ok_or_else(malformed)?;
+        let (types, _, metadata) = self.parts().ok_or_else(malformed)?;
         let names: Vec<String> = match (metadata.0[NAMES], layout) {
             (Some(names), _) => counted(names).map(|name| String::from_utf8_lossy(name).into_owned()).collect(),
             (None, Some(layout)) => layout.0.iter().map(|column| column.name.clone()).collect(),
@@ -72,7 +72,28 @@ impl<'a> TableMap<'a> {
             )));
         }
         let known = |at: usize| layout?.0.iter().find(|column| column.name == names[at]);
+        let labels = |at: usize| known(at).map(|column| column.labels.clone()).unwrap_or_default();
+        let columns = self.kinds(labels, server).await?;
 
+        let source = |column: &afterimage_model::Column| find_name(names.iter().map(String::as_str), &column.name);
+        let sources: Vec<_> = declared.schema.columns.iter().map(source).collect();
+        let default = |source: &Option<usize>| hex::decode(known((*source)?)?.default.as_ref()?).ok();
+        let defaults = sources.iter().map(|source| default(source).map(|cell| Row::from_bytes(&cell))).collect();
+        let key_name = |&at: &usize| {
+            let missing = || format!("{} has no column {}", declared.table, declared.schema.columns[at].name);
+            sources[at].map(|source| names[source].clone()).ok_or_else(|| Fault::Lasting(missing()))
+        };
+        let key_names = declared.schema.key.iter().map(key_name).collect::<Result<_>>()?;
+        Ok(Some(Shape { columns, sources, defaults, key_names }))
+    }
+
+    /// How each column is stored. `known_labels` serves where the event has none.
+    pub async fn kinds(
+        &self,
+        known_labels: impl Fn(usize) -> Vec<Option<String>>,
+        server: &mut Server,
+    ) -> Result<Vec<Kind>> {
+        let (types, mut details, metadata) = self.parts().ok_or_else(malformed)?;
         let (mut numbers, mut texts, mut labelled) = (0, 0, 0);
         let mut label_lists = [ENUM_LABELS, SET_LABELS].map(|tag| metadata.0[tag].map(Bytes));
         let mut columns = Vec::new();
@@ -116,7 +137,7 @@ impl<'a> TableMap<'a> {
                                 let charset = metadata.charset(LABEL_CHARSETS, labelled, server).await?;
                                 next_labels(lists, &charset).ok_or_else(malformed)?
                             }
-                            None => known(at).map(|column| column.labels.clone()).unwrap_or_default(),
+                            None => known_labels(at),
                         };
                         labelled += 1;
                         if real == SET { Kind::Set { bytes, labels } } else { Kind::Enum { bytes, labels } }
@@ -128,22 +149,12 @@ impl<'a> TableMap<'a> {
                     }
                 },
                 other => {
-                    return Err(Fault::Lasting(format!("{} has the unknown type {other} in the log", names[at])));
+                    return Err(Fault::Lasting(format!("column {} has the unknown type {other} in the log", at + 1)));
                 }
             };
             columns.push(kind);
         }
-
-        let source = |column: &afterimage_model::Column| find_name(names.iter().map(String::as_str), &column.name);
-        let sources: Vec<_> = declared.schema.columns.iter().map(source).collect();
-        let default = |source: &Option<usize>| hex::decode(known((*source)?)?.default.as_ref()?).ok();
-        let defaults = sources.iter().map(|source| default(source).map(|cell| Row::from_bytes(&cell))).collect();
-        let key_name = |&at: &usize| {
-            let missing = || format!("{} has no column {}", declared.table, declared.schema.columns[at].name);
-            sources[at].map(|source| names[source].clone()).ok_or_else(|| Fault::Lasting(missing()))
-        };
-        let key_names = declared.schema.key.iter().map(key_name).collect::<Result<_>>()?;
-        Ok(Some(Shape { columns, sources, defaults, key_names }))
+        Ok(columns)
     }
 
     fn parts(&self) -> Option<(&'a [u8], Bytes<'a>, Metadata<'a>)> {

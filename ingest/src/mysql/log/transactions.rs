@@ -1,6 +1,6 @@
 //! Gathers events into transactions, and hands each one's items to its tables once it has committed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use afterimage_model::Micros;
@@ -10,15 +10,16 @@ use mysql_async::binlog::events::{Event, GtidEvent, QueryEvent, StatusVarVal};
 use mysql_async::binlog::{BinlogChecksumAlg, EventFlags};
 use mysql_async::consts::SqlMode;
 
-use super::rows::Operation;
+use super::rows::{Operation, changes_column};
 use super::statement::{self, Statement};
 use super::table_map::{Shape, TableMap};
 use super::tokens::{Token, Tokens, tokenize};
+use crate::mysql::cascade::Cascade;
 use crate::mysql::delivery::{Item, Rows};
 use crate::mysql::followed::Followed;
 use crate::mysql::gtids::{Gtid, GtidSet};
 use crate::mysql::server::{Fault, Place, Result, Server, file_number};
-use crate::mysql::value::{Bytes, little_endian};
+use crate::mysql::value::{Bytes, Kind, little_endian};
 
 /// A larger transaction is handed on in parts, and so may be split across commits.
 const MOST_HELD_BYTES: usize = 32 << 20;
@@ -56,7 +57,17 @@ pub(in crate::mysql) struct Transactions {
     prepared: HashMap<Vec<Token>, Transaction>,
     /// By the log's id for a table, the followed tables that it is.
     mapped: Vec<(usize, usize, Option<Arc<Shape>>)>,
+    parents: Vec<Parent>,
     last_origin: Option<([u8; 16], Arc<str>)>,
+}
+
+/// A table of the open transaction whose changes can cascade to a followed one.
+struct Parent {
+    id: usize,
+    followed: usize,
+    cascade: Cascade,
+    /// Where its updates matter, and can be read.
+    columns: Option<Vec<Kind>>,
 }
 
 struct Transaction {
@@ -67,6 +78,8 @@ struct Transaction {
     bytes: usize,
     /// The tables that have been handed rows of it.
     handed_to: Vec<usize>,
+    /// The tables that it may have changed through a foreign key.
+    cascaded_to: BTreeSet<usize>,
     has_begun: bool,
     is_compressed: bool,
     xa_id: Option<Vec<Token>>,
@@ -82,8 +95,8 @@ fn broken_for_all(reason: impl Into<String>) -> Step {
 
 impl Transactions {
     pub fn new(done: GtidSet) -> Self {
-        let (prepared, mapped) = Default::default();
-        Self { done, place: (0, 0), handed_bytes: 0, open: None, prepared, mapped, last_origin: None }
+        let (prepared, mapped, parents) = Default::default();
+        Self { done, place: (0, 0), handed_bytes: 0, open: None, prepared, mapped, parents, last_origin: None }
     }
 
     pub fn is_between(&self) -> bool {
@@ -162,12 +175,14 @@ impl Transactions {
         let times = [event.original_commit_timestamp(), event.immediate_commit_timestamp()];
         let time = times.into_iter().find(|&time| time > 0).map_or(Micros::from(seconds) * SECOND, u64::cast_signed);
         self.mapped.clear();
+        self.parents.clear();
         self.open = Some(Transaction {
             gtid: Gtid { origin, number: event.gno() },
             time,
             items: Vec::new(),
             bytes: 0,
             handed_to: Vec::new(),
+            cascaded_to: BTreeSet::new(),
             has_begun: false,
             is_compressed: false,
             xa_id: None,
@@ -187,10 +202,17 @@ impl Transactions {
             return Ok(None);
         };
         self.mapped.retain(|(id, ..)| *id != map.id);
-        for (at, table) in tables.iter_mut().enumerate() {
-            let TableName { database, name } = &table.declared.table;
-            let is_same = |logged, declared: &str| same_name(logged, declared, server.folds_names);
-            if !(is_same(map.name, name) && is_same(map.database, database) && table.lacks(&open.gtid)) {
+        self.parents.retain(|parent| parent.id != map.id);
+        let folds = server.folds_names;
+        let is_mapped = |table: &TableName| {
+            same_name(map.name, &table.name, folds) && same_name(map.database, &table.database, folds)
+        };
+        for (at, table) in tables.iter_mut().enumerate().filter(|(_, table)| table.lacks(&open.gtid)) {
+            for cascade in table.tracked.cascades.iter().filter(|cascade| is_mapped(&cascade.parent)) {
+                let columns = if cascade.on_update { map.kinds(|_| Vec::new(), server).await.ok() } else { None };
+                self.parents.push(Parent { id: map.id, followed: at, cascade: cascade.clone(), columns });
+            }
+            if !is_mapped(&table.declared.table) {
                 continue;
             }
             if table.shape.as_ref().is_none_or(|(columns, _)| columns != map.columns) {
@@ -207,6 +229,8 @@ impl Transactions {
 
     fn rows(&mut self, event: Event, tables: &mut [Followed]) {
         let (Some(open), id) = (&mut self.open, Bytes(event.data()).number(6)) else { return };
+        let cascading = self.parents.iter().filter(|parent| Some(parent.id) == id && parent.may_cascade(&event));
+        open.cascaded_to.extend(cascading.map(|parent| parent.followed));
         let event = Arc::new(event);
         for (_, table, shape) in self.mapped.iter().filter(|(mapped, ..)| Some(*mapped) == id) {
             let (event, gtid) = (Arc::clone(&event), open.gtid.clone());
@@ -269,11 +293,14 @@ impl Transactions {
         let same = |a: &TableName, b: &TableName| {
             same_name(a.name.as_bytes(), &b.name, folds) && same_name(a.database.as_bytes(), &b.database, folds)
         };
-        if let Some(Statement::Write(written)) = &statement {
-            return self
-                .logged_as_statement(tables, |table| written.iter().any(|name| same(name, &table.declared.table)));
-        }
         let open = self.open.as_mut()?;
+        if let Some(Statement::Write(written)) = &statement {
+            let is_written = |table: &TableName| written.iter().any(|name| same(name, table));
+            let is_reached =
+                |at: &usize| tables[*at].tracked.cascades.iter().any(|cascade| is_written(&cascade.parent));
+            open.cascaded_to.extend((0..tables.len()).filter(|&at| tables[at].lacks(&open.gtid)).filter(is_reached));
+            return self.logged_as_statement(tables, |table| is_written(&table.declared.table));
+        }
         for (at, table) in tables.iter_mut().enumerate().filter(|(_, table)| table.lacks(&open.gtid)) {
             let items = statement.iter().flat_map(|statement| table.on_statement(statement, open.time, &same));
             open.items.extend(items.map(|item| (at, item)));
@@ -302,6 +329,7 @@ impl Transactions {
         }
         if let Some(prepared) = prepared {
             open.items.extend(prepared.items.into_iter().filter(|(at, _)| tables[*at].lacks(&open.gtid)));
+            open.cascaded_to.extend(prepared.cascaded_to);
             open.bytes += prepared.bytes;
             self.done.insert(&prepared.gtid);
         }
@@ -320,7 +348,25 @@ impl Transaction {
             }
             tables[at].items.push(item);
         }
+        for at in std::mem::take(&mut self.cascaded_to) {
+            let Followed { tracked, items, .. } = &mut tables[at];
+            if !std::mem::replace(&mut tracked.has_cascaded, true) {
+                items.push(Item::Tracked(tracked.clone()));
+            }
+        }
         std::mem::take(&mut self.bytes)
+    }
+}
+
+impl Parent {
+    fn may_cascade(&self, rows: &Event) -> bool {
+        let event_type = rows.header().event_type_raw();
+        let is_changed = || changes_column(event_type, rows.data(), self.columns.as_ref()?, self.cascade.column?);
+        match Operation::of_event(event_type) {
+            None | Some((Operation::Insert, _)) => false,
+            Some((Operation::Delete, _)) => self.cascade.on_delete,
+            Some(_) => self.cascade.on_update && is_changed().unwrap_or(true),
+        }
     }
 }
 
