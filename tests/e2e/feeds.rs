@@ -243,3 +243,24 @@ fn a_pipeline_file_means_the_same_however_it_was_saved() {
         assert!(checked.status == 0 && checked.stdout.contains("\n  none\n"), "{}", checked.stdout);
     }
 }
+
+#[test]
+fn a_single_run_leaves_what_is_still_being_written() {
+    for (options, start, rest, taken) in [
+        ("'CSV', COMPLETE_BY = ''", "id,n\n1,1\n2,2", "5\n", 0),
+        ("'CSV'", "id,n\n1,1\n2,2", "5\n", 1),
+        ("'JSON'", "{\"id\":1,\"n\":1}\n{\"id\":2,\"n\":2", "5}\n", 1),
+    ] {
+        let scratch = Scratch::new(&format!(
+            "CREATE TABLE t (id INT PRIMARY KEY, n INT) WITH (FILE = 't', VALUE_FORMAT = {options});"
+        ));
+        let mut upload = File::create(scratch.path("t")).unwrap();
+        upload.write_all(start.as_bytes()).unwrap();
+        assert!(scratch.run_once(0).contains("open for writing"));
+        assert_eq!(scratch.rows("SELECT count(*) FROM t"), json!([[taken]]), "{options}");
+        upload.write_all(rest.as_bytes()).unwrap();
+        drop(upload);
+        scratch.run_once(0);
+        assert_eq!(scratch.rows("SELECT id, n FROM versions('t') ORDER BY id"), json!([[1, 1], [2, 25]]), "{options}");
+    }
+}

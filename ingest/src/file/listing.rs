@@ -141,8 +141,10 @@ impl Listing {
 
     /// `names` is sorted. With none at all, the folder may only be out of reach, so no file counts as gone.
     fn forget_gone(&mut self, names: &[String]) {
-        let now = time::now();
-        let is_there = |name: &String| names.is_empty() || names.binary_search(name).is_ok();
+        if names.is_empty() {
+            return;
+        }
+        let (now, is_there) = (time::now(), |name: &String| names.binary_search(name).is_ok());
         self.progress.retain(|name, progress| {
             progress.gone_since = progress.gone_since.or(Some(now)).filter(|_| !is_there(name));
             progress.gone_since.is_none_or(|since| now - since < REMEMBERED)
@@ -186,9 +188,18 @@ impl Listing {
 
     /// Whether a file that has been seen is no longer being written, as far as that can be told.
     pub fn is_settled(&self, name: &str) -> bool {
-        self.mode == Mode::Once
-            || self.seen[name].unchanged_since.elapsed() >= self.shape.spec.files.settle_time
-                && !File::open(self.pattern.folder.join(name)).is_ok_and(has_writer)
+        let is_open = || File::open(self.pattern.folder.join(name)).is_ok_and(has_writer);
+        match self.mode {
+            Mode::Tail => self.seen[name].unchanged_since.elapsed() >= self.shape.spec.files.settle_time && !is_open(),
+            Mode::Once if is_open() => {
+                tracing::warn!(
+                    file = name,
+                    "it is open for writing, so what may be unfinished is left for the next run"
+                );
+                false
+            }
+            Mode::Once => true,
+        }
     }
 
     pub fn is_gone(&self, name: &str) -> bool {

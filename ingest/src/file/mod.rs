@@ -102,12 +102,13 @@ impl FileSource {
         let lines = self.listing.unread().take_while(|(name, _)| self.listing.seen(name).1 == Kind::Lines);
         for (name, unread) in lines.take(MAX_FILES_A_READ) {
             let end = unread.end.min(unread.start + bytes);
+            let is_complete = self.mode == Mode::Once && self.listing.is_settled(name);
             stretches.extend((unread.start..end).step_by(BATCH_BYTES).map(|start| {
                 let stretch = Stretch {
                     starts: start..end.min(start + BATCH_BYTES as u64),
                     at_line_start: start == unread.start,
                     file_size: unread.end,
-                    is_complete: self.mode == Mode::Once,
+                    is_complete,
                 };
                 (files.len(), stretch)
             }));
