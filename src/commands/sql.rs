@@ -20,12 +20,18 @@ const HISTORY_FILE: &str = ".afterimage_history";
 #[derive(clap::Args)]
 pub struct Args {
     /// Without one, statements are read from a prompt or from standard input
+    #[arg(allow_hyphen_values = true, value_parser = not_a_flag)]
     query: Option<String>,
     /// table, json (one object a line) or csv
     #[arg(long, env = "AFTERIMAGE_FORMAT", default_value = "table")]
     format: Format,
     #[command(flatten)]
     cluster: Client,
+}
+
+/// SQL may begin with a comment, but is then longer than one line.
+fn not_a_flag(text: &str) -> Result<String, &'static str> {
+    if text.starts_with('-') && !text.contains('\n') { Err("there is no such flag") } else { Ok(text.to_owned()) }
 }
 
 pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
