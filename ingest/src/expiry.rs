@@ -43,7 +43,7 @@ impl Expiry {
             Origin::Kafka { topic, .. } => Box::new(move || kafka::log_end(&topic, &owned.settings)),
             Origin::MySql(_) => Box::new(move || mysql::log_end(&owned)),
             Origin::Mongo(collection) => Box::new(move || mongodb::log_end(&collection, &owned.settings)),
-            Origin::File { .. } | Origin::Generated(_) => return None,
+            Origin::File { .. } | Origin::Generated(_) | Origin::Listed(_) => return None,
         };
         let ((answer, answers), (_running, stopped)) = (crossbeam_channel::unbounded(), crossbeam_channel::bounded(0));
         std::thread::spawn(move || {
