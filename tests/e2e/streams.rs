@@ -158,6 +158,8 @@ fn inserted_records_are_published_in_the_formats_of_their_stream() {
         let sent = topic.messages().into_iter().map(|sent| (sent.key.unwrap(), sent.value.unwrap())).collect_vec();
         assert_eq!(sent, [(r#""ann""#.into(), r#""a, ""b""",7,"#.into())]);
     }
+    let again = scratch.call(&["run", "pipeline.sql", "--once", "--data", "another"]);
+    assert!(again.status == 1 && again.stderr.contains("holds other messages"), "{}", again.stderr);
 }
 
 #[test]

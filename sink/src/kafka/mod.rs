@@ -206,6 +206,21 @@ impl Target for Publisher {
         Ok(Vec::from_iter(counts.map(|(found, wanted)| format!("the topic has {found} partitions, not {wanted}"))))
     }
 
+    fn require_fresh(&self) -> Result<()> {
+        let name = &self.topic.name;
+        for partition in self.partitions()?.into_iter().flatten().filter(|_| self.topic.must_start_empty) {
+            let held = self.producer.client().fetch_watermarks(name, partition, self.timeout);
+            let (first, end) = held.map_err(|error| self.failure(code_of(&error)))?;
+            if first < end {
+                return Err(SinkError::Setup(format!(
+                    "the topic {name} holds other messages, which a stream that INSERT INTO feeds would miss; give \
+                     that stream a new topic, and insert into it from a second stream on this one"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     fn prepare(&self, exists: bool) -> Result<()> {
         self.keys.prepare()?;
         self.values.prepare()?;

@@ -12,7 +12,7 @@ use crate::dialect::{take_word, take_words};
 use crate::options::Options;
 use crate::published::{self, Inherited};
 use crate::stages::{Staged, Stager, merged, merged_into};
-use crate::{Body, Origin, SourceSpec, SqlError, Table, source};
+use crate::{Body, Destination, Origin, SourceSpec, SqlError, Table, source};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -76,7 +76,11 @@ impl FileParser<'_> {
         let own = (formats.is_none() && (has_values || !is_listed)).then_some(own);
         let merged = merged_into(table(schema, definition, Body::State), own.as_ref().map(|own| &own.relation), time)?;
         let options = options.only(&published::TOPIC_OPTIONS);
-        self.sinks.extend(published::implied(&merged[0].relation, None, options, formats, &self.settings)?);
+        let mut sink = published::implied(&merged[0].relation, None, options, formats, &self.settings)?;
+        if let Some(Destination::Topic(topic)) = sink.as_mut().map(|sink| &mut sink.destination) {
+            topic.must_start_empty = true;
+        }
+        self.sinks.extend(sink);
         Ok(own.into_iter().chain(merged).collect())
     }
 
