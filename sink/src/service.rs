@@ -89,7 +89,7 @@ impl Plan {
         Shape::new(&self.spec, &self.key_names(), &self.declared, 0)
     }
 
-    fn is_log(&self) -> bool {
+    pub(crate) fn is_log(&self) -> bool {
         self.declared_shape().is_ok_and(|shape| shape.is_log())
     }
 

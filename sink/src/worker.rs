@@ -392,7 +392,8 @@ impl Worker {
 fn align(cursor: &mut Cursor, plan: &Plan, relation: &Relation, snapshot: &Snapshot, skips_rows: bool) {
     if cursor.relation != relation.id || cursor.layout != plan.layout || cursor.through > snapshot.number() {
         let through = if skips_rows { snapshot.number() } else { 0 };
-        *cursor = Cursor { relation: relation.id, layout: plan.layout.clone(), through, ..Cursor::default() };
+        let (layout, is_log) = (plan.layout.clone(), plan.is_log());
+        *cursor = Cursor { relation: relation.id, layout, through, is_log, ..Cursor::default() };
     }
 }
 

@@ -135,7 +135,7 @@ impl Table {
 }
 
 impl Slice {
-    fn commits(&self) -> Result<Vec<u64>> {
+    pub(crate) fn commits(&self) -> Result<Vec<u64>> {
         let commits = self.meta(Meta::Commit, &(0..self.len() as u32).collect_vec())?;
         Ok(commits.as_primitive::<Int64Type>().values().iter().map(|commit| commit.cast_unsigned()).collect())
     }

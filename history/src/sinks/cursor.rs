@@ -20,6 +20,8 @@ pub struct Cursor {
     /// The names of the columns that the target has been sent.
     pub columns: Vec<String>,
     pub through: u64,
+    /// It sends every version, so retention waits for it.
+    pub is_log: bool,
     /// See [`crate::Store::refill_mark`].
     pub refill_mark: String,
     /// The target has been told of the erasures up to this commit.
@@ -47,6 +49,11 @@ impl Span {
 }
 
 impl Cursor {
+    /// The last commit of which nothing is left to send.
+    pub fn sent_through(&self) -> u64 {
+        self.owed.first().map_or(self.through, |span| span.after)
+    }
+
     /// Moves past a span without having sent it. Only the first span is ever begun, so a later one can grow.
     pub fn owe(&mut self, span: Span) {
         self.through = span.through;

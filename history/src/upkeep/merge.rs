@@ -10,7 +10,7 @@ use arrow::array::AsArray;
 use crate::file::{DenseWriter, Effort, stored_columns};
 use crate::manifest::Run;
 use crate::writer::Head;
-use crate::{KeyRange, Meta, REJECTS, Result, Slice, Snapshot, Table};
+use crate::{KeyRange, Meta, REJECTS, Result, Slice, Snapshot, Store, Table};
 
 pub struct Merge {
     relation: RelationId,
@@ -23,6 +23,8 @@ pub struct Merge {
     pub erased: Option<(Key, bool)>,
     /// Leaves out the keys that fold to a delete.
     pub drops_deleted: bool,
+    /// What a sink of every version has yet to send is not folded.
+    pub spares_unsent: bool,
 }
 
 impl Merge {
@@ -32,7 +34,7 @@ impl Merge {
         let retention = snapshot.catalog().get(relation).and_then(|relation| relation.retention_micros);
         let fold_until = retention.filter(|_| runs.start == 0).map(|kept| time::now().saturating_sub(kept));
         let table = table.with_runs(table.runs[runs].iter().cloned()).uncached();
-        Some(Self { relation, table, effort, fold_until, erased: None, drops_deleted: false })
+        Some(Self { relation, table, effort, fold_until, erased: None, drops_deleted: false, spares_unsent: true })
     }
 
     /// `None` for a relation with no runs.
@@ -58,12 +60,10 @@ impl Merge {
         let drafts = head.drafts.begin();
         let size = (table.version_count(), table.decoded_bytes());
         let mut writer = DenseWriter::new(&head.store, &drafts, self.relation, columns.clone(), self.effort, size);
-        let mut published_horizon = None;
+        let (mut published_horizon, sent_through) = (None, self.sent_through(&head.store)?);
         for portion in table.portions(vec![KeyRange::default()]) {
             let slice = table.read(&portion?)?;
-            let mut kept = self.kept(&slice, &mut published_horizon)?;
-            // A stream has no present rows to spare.
-            kept.retain(|&(at, _)| !table.schema().is_stream() || Some(slice.times()[at as usize]) > self.fold_until);
+            let kept = self.kept(&slice, sent_through, &mut published_horizon)?;
             let on_every_core = matches!(self.effort, Effort::Full | Effort::Utmost);
             let arrays = slice.to_stored(&columns, &kept, on_every_core, &|| stop.load(Ordering::Relaxed))?;
             let Some(arrays) = arrays else { return Ok(()) };
@@ -86,9 +86,22 @@ impl Merge {
         Ok(())
     }
 
+    fn sent_through(&self, store: &Store) -> Result<Option<u64>> {
+        let sinks = if self.spares_unsent && self.fold_until.is_some() { store.sinks()? } else { Vec::new() };
+        let logs =
+            sinks.iter().filter(|sink| !sink.retired && sink.cursor.is_log && sink.cursor.relation == self.relation);
+        Ok(logs.map(|sink| sink.cursor.sent_through()).min())
+    }
+
     /// The versions that stay, each with whether it becomes a whole row in place of those before it.
-    fn kept(&self, slice: &Slice, published_horizon: &mut Option<Micros>) -> Result<Vec<(u32, bool)>> {
+    fn kept(
+        &self,
+        slice: &Slice,
+        sent_through: Option<u64>,
+        published_horizon: &mut Option<Micros>,
+    ) -> Result<Vec<(u32, bool)>> {
         let commit_times = self.fold_until.map(|_| slice.commit_times()).transpose()?.unwrap_or_default();
+        let commits = sent_through.map(|_| slice.commits()).transpose()?;
         let (ops, times) = (slice.ops(), slice.times());
         let mut kept = Vec::with_capacity(slice.len());
         let firsts: Vec<_> = slice.keys().map(|versions| versions.start as u32).collect();
@@ -106,6 +119,13 @@ impl Merge {
                 continue;
             }
             let old = times[versions.clone()].partition_point(|&time| Some(time) <= self.fold_until);
+            let sent =
+                commits.as_ref().map(|all| all[versions.clone()].partition_point(|&it| Some(it) <= sent_through));
+            let old = old.min(sent.unwrap_or(old));
+            // A stream has no present rows to spare.
+            if old > 0 && self.table.schema().is_stream() {
+                continue;
+            }
             let first = versions.start + old.saturating_sub(1);
             if old > 1 {
                 *published_horizon = (*published_horizon).max(Some(commit_times[first]));

@@ -32,7 +32,7 @@ pub fn purge(head: &Head, purges: &[Purge]) -> Result<()> {
             Purge::Keys(_, prefix) => merge.erased = Some((prefix.clone(), keeps_deletes)),
             Purge::Past(_) => {
                 merge.fold_until = Some(head.snapshot().committed_at());
-                merge.drops_deleted = !keeps_deletes;
+                (merge.drops_deleted, merge.spares_unsent) = (!keeps_deletes, false);
             }
         }
         merge.run(head, &AtomicBool::new(false))?;

@@ -82,3 +82,29 @@ fn verify_mends_a_topic() {
     assert_found_and_mended(&scratch, "out");
     assert_eq!(compacted(&topic), expected);
 }
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn retention_waits_for_a_sink_of_every_change() {
+    let topic = Topic::new(1);
+    let scratch = Scratch::new(&format!(
+        "SET 'kafka.bootstrap.servers' = '${{KAFKA}}';
+         CREATE TABLE items (id INT PRIMARY KEY, price INT, at BIGINT)
+           WITH (FILE = 'items.jsonl', VALUE_FORMAT = 'JSON', TIMESTAMP = 'at', RETENTION = '1 day');
+         CREATE SINK log FROM items WITH (KAFKA_TOPIC = '{}', VALUE_FORMAT = 'DEBEZIUM_JSON');",
+        topic.name
+    ));
+    scratch.write("items.jsonl", "");
+    scratch.run_once(0);
+    scratch.append(
+        "items.jsonl",
+        [1, 2, 3].map(|price| format!("{}\n", json!({"id": 1, "price": price, "at": price}))).concat(),
+    );
+    for call in [&["run", "pipeline.sql", "--once", "--role", "pipeline"][..], &["compact"]] {
+        assert_eq!(scratch.call(call).status, 0);
+    }
+    scratch.run_once(0);
+    assert_eq!(topic.messages().len(), 3);
+    assert_eq!(scratch.call(&["compact"]).status, 0);
+    assert_eq!(scratch.rows("SELECT versions FROM system.status WHERE relation = 'items'"), json!([[1]]));
+}
