@@ -173,7 +173,14 @@ impl World {
         let (whole, fault) = (fs::read(&file).unwrap(), random.u8(..5));
         match fault {
             0 => fs::remove_file(&file).unwrap(),
-            1 | 2 => fs::write(&file, &whole[..random.usize(..=whole.len())]).unwrap(),
+            1 | 2 => {
+                let mut kept = &whole[..random.usize(..=whole.len())];
+                // A paused batch run may wake up, and it takes half a line for a bad record.
+                if self.paused.is_some() {
+                    kept = &kept[..kept.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1)];
+                }
+                fs::write(&file, kept).unwrap();
+            }
             _ => {}
         }
         let (options, mut sinks) = (self.options(if fault < 3 { Mode::Tail } else { Mode::Once }), None);
