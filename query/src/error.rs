@@ -30,9 +30,9 @@ impl From<DataFusionError> for QueryError {
             DataFusionError::Context(_, cause) => (*cause).into(),
             // An error that several partitions share cannot be taken apart, so only its words go on.
             other => {
-                let causes = std::iter::successors(Some(&other as &dyn std::error::Error), |error| error.source());
-                let ours: Vec<_> = causes.skip_while(|error| !error.is::<Self>()).map(ToString::to_string).collect();
-                Self::Failed(if ours.is_empty() { other.find_root().message().into_owned() } else { ours.join(": ") })
+                let mut causes = std::iter::successors(Some(&other as &dyn std::error::Error), |error| error.source());
+                let ours = causes.find(|error| error.is::<Self>()).map(afterimage_model::with_causes);
+                Self::Failed(ours.unwrap_or_else(|| other.find_root().message().into_owned()))
             }
         }
     }
