@@ -110,6 +110,19 @@ pub fn write_list<T>(
     out.push(brackets[1]);
 }
 
+/// Quotes an empty field, so that it differs from NULL, which is no field. The `csv` crate cannot tell the two apart.
+pub fn write_csv_field(out: &mut Vec<u8>, field: &[u8], delimiter: u8) {
+    if !field.is_empty() && !field.iter().any(|byte| [delimiter, b'"', b'\n', b'\r'].contains(byte)) {
+        return out.extend_from_slice(field);
+    }
+    out.push(b'"');
+    for part in field.split_inclusive(|&byte| byte == b'"') {
+        out.extend_from_slice(part);
+        out.extend(part.ends_with(b"\"").then_some(b'"'));
+    }
+    out.push(b'"');
+}
+
 fn write_member(out: &mut Vec<u8>, name: &str, cell: Cell<'_>, ty: &Type) {
     write_json_string(out, name);
     out.push(b':');

@@ -195,14 +195,12 @@ fn csv(batch: &RecordBatch) -> Result<Vec<u8>> {
     Ok(out)
 }
 
-/// An empty string is quoted, unlike NULL. Text that a spreadsheet would run as a formula gets an apostrophe first.
+/// Text that a spreadsheet would run as a formula gets an apostrophe first.
 fn write_csv_field(out: &mut Vec<u8>, field: &str, is_free_text: bool) {
     let is_formula =
         is_free_text && field.starts_with(['=', '+', '-', '@', '\t', '\r']) && field.parse::<f64>().is_err();
-    let quote = (field.is_empty() || field.contains([',', '"', '\n', '\r'])).then_some(b'"');
-    out.extend(quote.into_iter().chain(is_formula.then_some(b'\'')));
-    out.extend_from_slice(field.replace('"', "\"\"").as_bytes());
-    out.extend(quote);
+    let field = if is_formula { &format!("'{field}") } else { field };
+    text::write_csv_field(out, field.as_bytes(), b',');
 }
 
 fn tables(schema: SchemaRef, batches: Batches) -> BoxStream<'static, Result<Bytes>> {

@@ -1,11 +1,12 @@
 //! Sends the changes of many keys: in batches, side by side, at the allowed rate, and again where that may help.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use afterimage_history::{Refusal, Store};
-use afterimage_model::{Key, Micros, text, time};
+use afterimage_model::{ColumnSet, Key, Micros, text, time};
 use afterimage_sql::SinkSpec;
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -29,6 +30,22 @@ pub(crate) struct Tally {
     pub rejected: AtomicU64,
     /// When `MAX_RATE` allows the next batch.
     next_turn: Mutex<Option<Instant>>,
+    /// The `_seq` of each refused version. The target lacks its changes, so the next one is sent whole.
+    refused: Mutex<HashSet<i64>>,
+}
+
+impl Tally {
+    /// Knows what the target has refused in earlier runs, where that matters.
+    pub fn resume(spec: &SinkSpec, store: &Store) -> Result<Self> {
+        let mut refused = HashSet::new();
+        if spec.destination.takes_patches() {
+            for refusal in store.refusals()?.flatten_ok() {
+                let Refusal { sink, seq, .. } = refusal?;
+                refused.extend((sink.to_lowercase() == spec.name.to_lowercase()).then_some(seq));
+            }
+        }
+        Ok(Self { refused: refused.into(), ..Self::default() })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -112,7 +129,10 @@ impl Delivery<'_> {
 
     fn send_keys(&self, keys: &[Key], commits: &RangeInclusive<u64>) -> Result<()> {
         let (mut items, mut bytes, rows) = (Vec::new(), 0, self.batch_rows());
-        let nameless = self.feed.read(keys, commits, &mut |item| {
+        let untraced = self.feed.read(keys, commits, &mut |mut item| {
+            if item.origin.base_seq.is_some_and(|seq| self.tally.refused.lock().contains(&seq)) {
+                item.changed = ColumnSet::all(self.feed.shape.sent.columns.len());
+            }
             bytes += item.row.bytes().len();
             items.push(item);
             if items.len() >= rows || bytes >= BATCH_BYTES {
@@ -123,7 +143,7 @@ impl Delivery<'_> {
             Ok(())
         })?;
         self.send(&items)?;
-        if nameless.is_empty() { Ok(()) } else { self.target.forget(&nameless) }
+        if untraced.is_empty() { Ok(()) } else { self.remove_strays(&untraced) }
     }
 
     /// Returns once the target has taken each item, or it has been set aside.
@@ -174,6 +194,9 @@ impl Delivery<'_> {
             }
         }
         self.store.add_refusals(&refusals)?;
+        if self.spec.destination.takes_patches() {
+            self.tally.refused.lock().extend(refusals.iter().map(|refusal| refusal.seq));
+        }
         self.tally.sent.fetch_add(taken, Ordering::Relaxed);
         self.tally.rejected.fetch_add(refusals.len() as u64, Ordering::Relaxed);
         Ok(trouble)

@@ -27,13 +27,13 @@ impl Feed<'_> {
     /// What brings the target up to date with the changes that `commits` made to `keys`, which are in order.
     ///
     /// A table's rows are sent as they are now, so one that a later commit has changed never steps back.
-    /// Returns the deleted rows that the store can no longer name in the target.
-    pub fn read(&self, keys: &[Key], commits: &RangeInclusive<u64>, each: Each) -> Result<Vec<Row>> {
+    /// Returns those keys for which the store can no longer tell where the target has their rows.
+    pub fn read(&self, keys: &[Key], commits: &RangeInclusive<u64>, each: Each) -> Result<Vec<Key>> {
         if let Some(recent) = self.recent {
             keys.iter().filter_map(|key| recent.get(key)).try_for_each(|last| each(self.whole(last.clone())))?;
             return Ok(Vec::new());
         }
-        let (is_fill, mut nameless) = (*commits.start() <= 1, Vec::new());
+        let (is_fill, mut untraced) = (*commits.start() <= 1, Vec::new());
         let pick = match self.shape.form {
             Form::Versions | Form::Cells | Form::Records => Pick::MadeBy(commits.clone()),
             Form::Net if !is_fill => Pick::MadeBy(*commits.start()..=u64::MAX),
@@ -45,8 +45,11 @@ impl Feed<'_> {
                 // A row that has changed again is sent with that later commit.
                 Form::Present => revisions.retain(|revision| revision.commit <= *commits.end()),
                 Form::Net => {
-                    let bare = revisions.extract_if(.., |revision| revision.is_bare && !self.shape.is_named_by_key());
-                    nameless.extend(bare.filter(|_| !is_fill).map(|revision| revision.row));
+                    if self.shape.moves_rows() {
+                        untraced
+                            .extend(revisions.iter().filter(|it| it.lacks_past && !is_fill).map(|it| it.key.clone()));
+                        revisions.retain(|it| !(it.lacks_past && it.op == Op::Delete));
+                    }
                     self.net(&revisions)?.into_iter().try_for_each(&mut *each)?;
                     continue;
                 }
@@ -56,7 +59,7 @@ impl Feed<'_> {
                 if self.shape.form == Form::Cells { self.cells(&revision, each) } else { each(self.whole(revision)) }?;
             }
         }
-        Ok(nameless)
+        Ok(untraced)
     }
 
     /// The present state of the keys in `ranges`, deletes too.
@@ -88,6 +91,7 @@ impl Feed<'_> {
                 versions.iter().map(|version| Some(ColumnSet::differing(version.before.as_ref()?, &version.row)));
             if let Some(steps) = steps.collect::<Option<Vec<_>>>().filter(|_| !has_moved) {
                 item.changed = steps.iter().flat_map(ColumnSet::iter).collect();
+                item.origin.base_seq = versions[0].before_seq;
             }
             items.extend(now.map(|_| item));
         }
@@ -128,7 +132,9 @@ impl Feed<'_> {
         let mut head = RowBuilder::default();
         schema.key.iter().for_each(|&column| head.cell(revision.row.cell(column)));
         head.integer(revision.time.into());
-        head.bytes(revision.op.name().as_bytes());
+        // An update from no known row would claim that each of its values had been NULL.
+        let op = if revision.lacks_past && revision.op == Op::Update { Op::Insert } else { revision.op };
+        head.bytes(op.name().as_bytes());
         head.cell(revision.actor.as_deref().map(str::as_bytes));
         let mut line = |column: Option<usize>, values: [Cell<'_>; 2]| {
             let (mut row, column) = (head.clone(), column.map(|at| &schema.columns[at]));

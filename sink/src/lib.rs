@@ -26,6 +26,7 @@ mod kafka;
 mod mongodb;
 mod service;
 mod shape;
+mod strays;
 mod target;
 mod verify;
 mod worker;

@@ -93,6 +93,10 @@ impl Plan {
         self.declared_shape().is_ok_and(|shape| shape.is_log())
     }
 
+    pub(crate) fn holds_retention(&self) -> bool {
+        self.declared_shape().is_ok_and(|shape| shape.is_log() || shape.moves_rows())
+    }
+
     pub(crate) fn relation_in<'a>(&self, snapshot: &'a Snapshot) -> Result<&'a Relation> {
         let missing = || SinkError::Setup(format!("the store has no table {} yet; run the pipeline", self.spec.from));
         snapshot.catalog().find(&self.spec.from).ok_or_else(missing)

@@ -51,6 +51,8 @@ pub(crate) struct Origin {
     pub key: Key,
     pub commit: u64,
     pub seq: i64,
+    /// The `_seq` of the version that [`Item::changed`] counts from.
+    pub base_seq: Option<i64>,
     pub time: Micros,
     /// The id of its column, where a version makes an item of each cell.
     pub column: u32,
@@ -99,9 +101,9 @@ impl Shape {
         !self.relation.schema.key.iter().all(|column| self.sent.key.contains(column))
     }
 
-    /// Whether a table's key is enough to name its row in the target.
-    pub fn is_named_by_key(&self) -> bool {
-        !self.is_append_only() && self.sent.key.iter().all(|column| self.relation.schema.key.contains(column))
+    /// Whether a change can move a row to another key in the target, where it must be deleted under the old one.
+    pub fn moves_rows(&self) -> bool {
+        self.form == Form::Net && !self.sent.key.iter().all(|column| self.relation.schema.key.contains(column))
     }
 
     /// Where the table's own key columns stand among those sent.
@@ -159,7 +161,7 @@ fn change_columns() -> impl Iterator<Item = Column> {
 impl Origin {
     pub fn of(revision: &Revision) -> Self {
         let Revision { commit, seq, time, .. } = *revision;
-        Self { key: revision.key.clone(), commit, seq, time, column: 0 }
+        Self { key: revision.key.clone(), commit, seq, base_seq: None, time, column: 0 }
     }
 
     /// The same each time that the item is sent. Its time comes first, which suits a search index.

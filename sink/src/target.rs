@@ -22,6 +22,11 @@ pub(crate) trait Target: Send + Sync {
     /// Whether the index, topic or collection is there. It changes nothing.
     fn exists(&self) -> Result<bool>;
 
+    /// Changes when it is deleted and made again. `None` where it is missing, or that cannot be told.
+    fn identity(&self) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
     /// What `check` should warn of. It changes nothing.
     fn warnings(&self) -> Result<Vec<String>> {
         Ok(Vec::new())
@@ -52,9 +57,9 @@ pub(crate) trait Target: Send + Sync {
     /// Removes rows that the table does not have.
     fn remove(&self, ids: &[Id], as_of: Micros) -> Result<()>;
 
-    /// Searches out and removes all that was written for some of the table's keys, where the store can no longer
-    /// tell under which ids. The rows come from [`Shape::row_of_key`].
-    fn forget(&self, rows: &[Row]) -> Result<()>;
+    /// Searches for all that was written for some of the table's keys, where the store can no longer tell under
+    /// which ids. The rows come from [`Shape::row_of_key`].
+    fn find(&self, rows: &[Row]) -> Result<Vec<Id>>;
 }
 
 #[derive(Clone, Copy)]

@@ -33,6 +33,8 @@ const LIVELY: Duration = Duration::from_secs(2);
 const RECENT_BYTES: usize = 48 << 20;
 const LEAST_CHUNK: usize = 128;
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
+/// How often a target is asked whether it is still the same.
+const IDENTITY_INTERVAL: Duration = Duration::from_secs(3);
 /// Bounds the memory for keys that were sent ahead of their span. One that is forgotten is only sent twice.
 const MOST_AHEAD: usize = 1 << 16;
 
@@ -45,6 +47,9 @@ pub(crate) struct Worker {
     saved_at: Instant,
     confirmed_at: Instant,
     link: Option<Arc<Link>>,
+    /// See [`Target::identity`].
+    identity: Option<Vec<u8>>,
+    identified_at: Instant,
     tally: Arc<Tally>,
     report: Report,
     doubt_through: u64,
@@ -91,7 +96,9 @@ impl Worker {
             confirmed_at: Instant::now(),
             store: store.clone(),
             link: None,
-            tally: Arc::default(),
+            identity: None,
+            identified_at: Instant::now(),
+            tally: Arc::new(Tally::resume(&plan.spec, store)?),
             quota: LEAST_CHUNK,
             live_at: None,
             ahead: HashMap::new(),
@@ -151,6 +158,7 @@ impl Worker {
             self.follow_refills()?;
             self.confirmed_at = Instant::now();
         }
+        self.follow_identity()?;
         // A relation that has come since the sink was opened had no rows to skip.
         align(&mut self.state.cursor, &self.plan, relation, &snapshot, false);
         let (link, table) = (self.link(&snapshot, relation)?, snapshot.table(relation.id)?);
@@ -189,15 +197,33 @@ impl Worker {
             cursor.refill_mark = self.store.call_for_refill(&self.plan.spec.name)?;
         }
         // A dropped column makes no version, yet whole documents must lose it.
-        let has_lost_column = shape.form == Form::Present && cursor.columns.iter().any(|old| !names.contains(old));
-        if (!exists || has_lost_column) && !self.plan.spec.starts_now {
+        let has_lost_column = cursor.columns.iter().any(|old| !names.contains(old));
+        let is_outdated = (has_lost_column && !self.plan.spec.destination.takes_patches())
+            || (self.identity.is_some() && self.identity != target.identity()?);
+        if !exists && !self.plan.spec.starts_now {
             (cursor.through, cursor.owed) = (0, Vec::new());
+        } else if is_outdated && !shape.is_log() && !self.plan.spec.starts_now {
+            cursor.owe_all(snapshot.number(), snapshot.committed_at());
         }
         cursor.columns = names;
         self.save()?;
         target.prepare(exists)?;
+        // A log's index may be rolled over.
+        self.identity = if shape.is_log() { None } else { target.identity()? };
         let subscription = (shape.form == Form::Present).then(|| self.store.subscribe(relation.id, RECENT_BYTES));
         Ok(Arc::clone(self.link.insert(Arc::new(Link { shape, target, subscription }))))
+    }
+
+    /// A write makes a missing index or collection again, so no error would tell that its rows are gone.
+    fn follow_identity(&mut self) -> Result<()> {
+        let is_due = self.identity.is_some() && self.identified_at.elapsed() > IDENTITY_INTERVAL;
+        if let Some(link) = self.link.as_ref().filter(|_| is_due) {
+            self.identified_at = Instant::now();
+            if link.target.identity()? != self.identity {
+                self.link = None;
+            }
+        }
+        Ok(())
     }
 
     fn follow_refills(&mut self) -> Result<()> {
@@ -283,6 +309,9 @@ impl Worker {
     }
 
     fn send_few(&mut self, turn: &Turn, keys: &[Key], after: u64, recent: Option<&Recent>) -> Result<()> {
+        // A row that overtakes a span leaves all its old keys now, since an erasure may take them from the store.
+        let mut owed = self.state.cursor.owed.iter().map(|span| span.after);
+        let after = owed.find(|&after| after > 0 && turn.link.shape.moves_rows()).unwrap_or(after);
         let delivery = self.delivery(turn, recent);
         let chunk = keys.len().div_ceil(delivery.lanes()).max(LEAST_CHUNK).min(delivery.batch_rows());
         let reached =
@@ -342,7 +371,7 @@ impl Worker {
         if shape.form == Form::Cells {
             for keys in &turn.table.keys_changed(0..=u64::MAX, KeyRange::with_prefixes(prefixes)).chunks(LEAST_CHUNK) {
                 let rows: Vec<_> = keys.map_ok(|(key, _)| shape.row_of_key(&key)).try_collect()?;
-                turn.link.target.forget(&rows)?;
+                turn.link.target.remove(&turn.link.target.find(&rows)?, turn.snapshot.committed_at())?;
             }
         }
         cursor.erased_in = turn.snapshot.erased_in();
@@ -392,8 +421,8 @@ impl Worker {
 fn align(cursor: &mut Cursor, plan: &Plan, relation: &Relation, snapshot: &Snapshot, skips_rows: bool) {
     if cursor.relation != relation.id || cursor.layout != plan.layout || cursor.through > snapshot.number() {
         let through = if skips_rows { snapshot.number() } else { 0 };
-        let (layout, is_log) = (plan.layout.clone(), plan.is_log());
-        *cursor = Cursor { relation: relation.id, layout, through, is_log, ..Cursor::default() };
+        let (layout, holds_retention) = (plan.layout.clone(), plan.holds_retention());
+        *cursor = Cursor { relation: relation.id, layout, through, holds_retention, ..Cursor::default() };
     }
 }
 

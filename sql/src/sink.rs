@@ -50,6 +50,13 @@ pub enum Destination {
     Collection { database: String, collection: String },
 }
 
+impl Destination {
+    /// Whether it is sent only the columns that have changed.
+    pub fn takes_patches(&self) -> bool {
+        matches!(self, Self::Collection { .. })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Topic {
     pub name: String,

@@ -17,10 +17,11 @@ pub struct Revision {
     pub op: Op,
     /// The row after it; for a delete, the one before it.
     pub row: Row,
-    /// A delete whose row retention or an erasure has taken, so that `row` has only its key.
-    pub is_bare: bool,
+    /// Retention or an erasure may have taken the versions before it. A delete's `row` then has only its key.
+    pub lacks_past: bool,
     /// The row that it replaces or deletes. [`Pick::Last`] leaves it out.
     pub before: Option<Row>,
+    pub before_seq: Option<i64>,
     pub commit: u64,
     pub seq: i64,
     pub time: Micros,
@@ -107,15 +108,18 @@ impl Table {
         let actors = slice.meta(Meta::Actor, &versions)?;
         let (keys, seqs, actors) =
             (keys.as_binary::<i32>(), seqs.as_primitive::<Int64Type>(), actors.as_string::<i32>());
+        let commit_times = self.folded_until.map(|_| slice.commit_times()).transpose()?;
         let picked = needed.iter().enumerate().filter(|(_, (_, is_picked, _))| *is_picked);
         let revisions = picked.map(|(index, &(at, _, is_first))| {
             let (key, op) = (Key::from_slice(keys.value(index)), ops[at]);
             let has_before = matches!(pick, Pick::MadeBy(_)) && !is_first && op != Op::Insert;
             let is_bare = is_first && op == Op::Delete;
+            let may_be_folded = commit_times.as_ref().is_some_and(|times| Some(times[at]) <= self.folded_until);
             Revision {
-                is_bare,
+                lacks_past: is_first && (op != Op::Insert || may_be_folded),
                 row: if is_bare { key::to_row(&key, self.schema()) } else { rows[index].clone() },
                 before: has_before.then(|| rows[index - 1].clone()),
+                before_seq: has_before.then(|| seqs.value(index - 1)),
                 commit: commits[at],
                 seq: seqs.value(index),
                 time: slice.times()[at],

@@ -25,6 +25,8 @@ pub struct Table {
     schema: Arc<Schema>,
     horizon: Option<Micros>,
     published_horizon: Option<Micros>,
+    /// A version that was committed by this time may stand for earlier ones.
+    pub(crate) folded_until: Option<Micros>,
     until: Micros,
     cached: bool,
     /// A key may have versions in several shards.
@@ -41,6 +43,7 @@ impl Table {
             schema: Arc::new(relation.schema.clone()),
             horizon,
             published_horizon: horizon.max(stored.published_horizon),
+            folded_until: stored.published_horizon,
             until: Micros::MAX,
             cached: true,
             has_strays: false,

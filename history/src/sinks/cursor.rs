@@ -20,8 +20,8 @@ pub struct Cursor {
     /// The names of the columns that the target has been sent.
     pub columns: Vec<String>,
     pub through: u64,
-    /// It sends every version, so retention waits for it.
-    pub is_log: bool,
+    /// It sends every version, or must know where a row was before, so retention waits for it.
+    pub holds_retention: bool,
     /// See [`crate::Store::refill_mark`].
     pub refill_mark: String,
     /// The target has been told of the erasures up to this commit.
@@ -61,6 +61,15 @@ impl Cursor {
         match &mut self.owed[..] {
             [_, .., last] if last.through == span.after || is_crowded => last.through = span.through,
             _ => self.owed.push(span),
+        }
+    }
+
+    /// Owes every row again. What was owed stays, since only that tells which keys the rows have left in the target.
+    pub fn owe_all(&mut self, through: u64, since: Micros) {
+        if self.through > 0 {
+            self.owed.retain(|span| span.after > 0);
+            self.owed.iter_mut().for_each(|span| span.from_key.clear());
+            self.owed.insert(0, Span { after: 0, through, from_key: Vec::new(), since });
         }
     }
 }

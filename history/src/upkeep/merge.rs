@@ -23,7 +23,7 @@ pub struct Merge {
     pub erased: Option<(Key, bool)>,
     /// Leaves out the keys that fold to a delete.
     pub drops_deleted: bool,
-    /// What a sink of every version has yet to send is not folded.
+    /// What a sink that holds retention back has yet to send is not folded.
     pub spares_unsent: bool,
 }
 
@@ -88,9 +88,9 @@ impl Merge {
 
     fn sent_through(&self, store: &Store) -> Result<Option<u64>> {
         let sinks = if self.spares_unsent && self.fold_until.is_some() { store.sinks()? } else { Vec::new() };
-        let logs =
-            sinks.iter().filter(|sink| !sink.retired && sink.cursor.is_log && sink.cursor.relation == self.relation);
-        Ok(logs.map(|sink| sink.cursor.sent_through()).min())
+        let cursors = sinks.iter().filter(|sink| !sink.retired).map(|sink| &sink.cursor);
+        let holding = cursors.filter(|cursor| cursor.holds_retention && cursor.relation == self.relation);
+        Ok(holding.map(|cursor| cursor.sent_through()).min())
     }
 
     /// The versions that stay, each with whether it becomes a whole row in place of those before it.

@@ -79,7 +79,7 @@ impl Index {
     }
 
     /// Null where the server is too old for the question, or the login may not ask it.
-    fn ask(&self, method: Method, path: &[&str]) -> Result<Value> {
+    pub(super) fn ask(&self, method: Method, path: &[&str]) -> Result<Value> {
         let reply = self.http.call(method, path, "", None)?;
         let unanswered =
             [StatusCode::BAD_REQUEST, StatusCode::FORBIDDEN, StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED];

@@ -93,6 +93,13 @@ impl Target for Index {
         }
     }
 
+    fn identity(&self) -> Result<Option<Vec<u8>>> {
+        let indexes = self.ask(Method::GET, &[&self.name, "_settings", "index.uuid"])?;
+        let settings = indexes.as_object().into_iter().flat_map(|indexes| indexes.values());
+        let uuids = settings.filter_map(|index| index["settings"]["index"]["uuid"].as_str()).sorted().join(",");
+        Ok((!uuids.is_empty()).then(|| uuids.into_bytes()))
+    }
+
     fn warnings(&self) -> Result<Vec<String>> {
         Ok(self.unmapped()?.iter().map(|field| format!("the mappings are strict, and lack {field}")).collect())
     }
@@ -134,11 +141,14 @@ impl Target for Index {
         self.scroll(json!({"query": {"match_all": {}}}), &mut |id, source| each(id.into(), Some(json::digest(source))))
     }
 
-    fn forget(&self, rows: &[Row]) -> Result<()> {
-        self.delete_by_key(rows)
+    fn find(&self, rows: &[Row]) -> Result<Vec<Id>> {
+        self.search_by_key(rows)
     }
 
     fn remove(&self, ids: &[Id], as_of: Micros) -> Result<()> {
+        if self.shape.is_append_only() {
+            return self.delete_by_query(ids);
+        }
         let delete = |id: &Id| Write {
             id: String::from_utf8_lossy(id).into(),
             document: None,

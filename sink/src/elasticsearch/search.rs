@@ -11,6 +11,7 @@ use super::Index;
 use super::bulk::Write;
 use crate::error::{Result, SinkError};
 use crate::json::{self, ObjectWriter, Spelling};
+use crate::target::Id;
 
 const PAGE: usize = 1000;
 const SCROLL: &str = "2m";
@@ -60,7 +61,7 @@ impl Index {
     }
 
     /// The mappings may be anyone's, so a query only narrows the search, and each hit's own values decide.
-    pub(super) fn delete_by_key(&self, rows: &[Row]) -> Result<()> {
+    pub(super) fn search_by_key(&self, rows: &[Row]) -> Result<Vec<Id>> {
         let own_key = self.shape.own_key();
         let fields = own_key.iter().filter_map(|&at| self.fields[at].as_deref()).collect_vec();
         let in_key = |at: usize, _: &str| self.fields[at].clone().filter(|_| own_key.contains(&at));
@@ -70,7 +71,7 @@ impl Index {
             let keys = rows.iter().map(|row| writer.to_value(row)).collect_vec();
             let mut gather = |query: Value| {
                 self.scroll(json!({"query": query, "_source": fields}), &mut |id, source| {
-                    ids.extend(keys.iter().any(|key| json::has_members(source, key)).then(|| id.to_owned()));
+                    ids.extend(keys.iter().any(|key| json::has_members(source, key)).then(|| id.into()));
                 })
             };
             match gather(json!({"bool": {"should": keys.iter().map(query_for).collect_vec()}})) {
@@ -79,7 +80,13 @@ impl Index {
                 searched => searched?,
             }
         }
+        Ok(ids)
+    }
+
+    /// Unlike a bulk, this reaches every index behind a data stream or an alias.
+    pub(super) fn delete_by_query(&self, ids: &[Id]) -> Result<()> {
         for ids in ids.chunks(PAGE) {
+            let ids = ids.iter().map(|id| String::from_utf8_lossy(id)).collect_vec();
             let query = json!({"query": {"ids": {"values": ids}}});
             let reply =
                 self.http.call(Method::POST, &[&self.name, "_delete_by_query"], "refresh=true", Some(&query))?;

@@ -81,7 +81,7 @@ fn spelling(topic: &Topic) -> Spelling {
     }
 }
 
-pub(super) fn object(topic: &Topic, shape: &Shape, is_written: impl Fn(usize) -> bool) -> ObjectWriter {
+fn object(topic: &Topic, shape: &Shape, is_written: impl Fn(usize) -> bool) -> ObjectWriter {
     ObjectWriter::new(&shape.sent.columns, spelling(topic), |at, name| is_written(at).then(|| name.to_owned()))
 }
 
@@ -106,6 +106,10 @@ struct WindowedKey {
 }
 
 impl Format for WindowedKey {
+    fn check(&self) -> Result<()> {
+        self.key.check()
+    }
+
     fn prepare(&self) -> Result<()> {
         self.key.prepare()
     }
@@ -168,17 +172,22 @@ struct Delimited {
 
 impl Format for Delimited {
     fn encode(&self, item: &Item) -> Result<Option<Vec<u8>>, String> {
-        let fields = item.row.cells().zip(&self.types).filter_map(|(cell, ty)| {
-            let text = match (cell, ty.as_ref()?) {
-                (None, _) => return Some(String::new()),
-                (Some(bytes), Type::String | Type::Json) => cell::string(bytes).to_owned(),
-                (_, ty) => String::from_utf8_lossy(&written(|out| json::write_value(out, cell, ty, Spelling::Ksql)))
-                    .replace('"', ""),
-            };
-            let is_plain = !text.is_empty() && !text.contains([char::from(self.delimiter), '"', '\r', '\n']);
-            Some(if is_plain { text } else { format!("\"{}\"", text.replace('"', "\"\"")) })
-        });
-        Ok((item.op != Op::Delete).then(|| fields.map(String::into_bytes).collect::<Vec<_>>().join(&self.delimiter)))
+        let (mut out, mut json) = (Vec::new(), Vec::new());
+        let fields = item.row.cells().zip(&self.types).filter_map(|(cell, ty)| Some((cell, ty.as_ref()?)));
+        for (at, (cell, ty)) in fields.enumerate() {
+            out.extend((at > 0).then_some(self.delimiter));
+            match (cell, ty) {
+                (None, _) => {}
+                (Some(bytes), Type::String | Type::Json) => text::write_csv_field(&mut out, bytes, self.delimiter),
+                _ => {
+                    json.clear();
+                    json::write_value(&mut json, cell, ty, Spelling::Ksql);
+                    json.retain(|&byte| byte != b'"');
+                    text::write_csv_field(&mut out, &json, self.delimiter);
+                }
+            }
+        }
+        Ok((item.op != Op::Delete).then_some(out))
     }
 
     fn digest(&self, value: &[u8]) -> u64 {

@@ -5,18 +5,17 @@ mod context;
 mod format;
 mod listing;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use afterimage_ingest::{KafkaContext, kafka_client};
 use afterimage_model::time::MILLISECOND;
-use afterimage_model::{Micros, Op, Row};
+use afterimage_model::{Key, Micros, Op, Row};
 use afterimage_sql::{Settings, SinkSpec, Topic};
 use futures::executor::block_on;
-use itertools::Itertools;
 use rayon::prelude::*;
+use rdkafka::Message as _;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
@@ -24,7 +23,6 @@ use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use self::context::Context;
 use self::format::Format;
 use crate::error::{Result, SinkError};
-use crate::json;
 use crate::shape::{Form, Item, Shape};
 use crate::target::{Batch, Capacity, Id, Listing, Target, Verdict};
 
@@ -51,6 +49,7 @@ struct Message {
     time: Option<Micros>,
     /// One with its key and no value follows it.
     has_tombstone: bool,
+    own_key: Option<Key>,
 }
 
 impl Publisher {
@@ -129,7 +128,8 @@ impl Publisher {
         let is_record = self.shape.is_append_only() && self.shape.form != Form::Cells;
         let time = is_record.then_some(item.origin.time).filter(|&time| time >= MILLISECOND);
         let has_tombstone = item.op == Op::Delete && value.is_some() && !self.shape.shares_keys();
-        Ok(Message { key, value, time, has_tombstone })
+        let own_key = (value.is_some() && self.shape.moves_rows()).then(|| item.origin.key.clone());
+        Ok(Message { key, value, time, has_tombstone, own_key })
     }
 
     /// Waits for the fate of every message, and gives the first that has failed. One that is an error is left out.
@@ -141,6 +141,7 @@ impl Publisher {
                 let mut record = BaseRecord::<[u8], [u8], _>::with_opaque_to(&self.topic.name, first + at);
                 (record.key, record.payload) = (message.key.as_deref(), value);
                 record.timestamp = message.time.map(|time| time / MILLISECOND);
+                record.headers = message.own_key.as_ref().map(listing::headers);
                 self.producer.send(record).err().map(|(error, _)| (at, code_of(&error)))
             })
         };
@@ -240,32 +241,20 @@ impl Target for Publisher {
     }
 
     fn list(&self, each: Listing<'_>) -> Result<()> {
-        self.read_all(&mut |key, value| each(key.to_vec(), value.map(|value| self.values.digest(value))))
+        self.read_all(&mut |key, message| each(key.to_vec(), message.payload().map(|value| self.values.digest(value))))
     }
 
     /// A log's messages stay for as long as the topic keeps them.
-    fn forget(&self, rows: &[Row]) -> Result<()> {
-        if self.shape.is_log() {
-            return Ok(());
-        }
-        let own_key = self.shape.own_key();
-        let writer = format::object(&self.topic, &self.shape, |at| own_key.contains(&at));
-        let (keys, mut ids) = (rows.iter().map(|row| writer.to_value(row)).collect_vec(), HashSet::new());
-        self.read_all(&mut |id, value| {
-            let row = serde_json::from_slice(value.unwrap_or_default()).unwrap_or_default();
-            _ = if keys.iter().any(|key| json::has_members(&row, key)) {
-                ids.insert(id.to_vec())
-            } else {
-                ids.remove(id)
-            };
-        })?;
-        self.remove(&Vec::from_iter(ids), 0)
+    fn find(&self, rows: &[Row]) -> Result<Vec<Id>> {
+        if self.shape.is_log() { Ok(Vec::new()) } else { self.search_by_key(rows) }
     }
 
     fn remove(&self, ids: &[Id], _: Micros) -> Result<()> {
         let tombstones: Vec<_> = ids
             .iter()
-            .map(|id| Ok(Message { key: Some(id.clone()), value: None, time: None, has_tombstone: false }))
+            .map(|id| {
+                Ok(Message { key: Some(id.clone()), value: None, time: None, has_tombstone: false, own_key: None })
+            })
             .collect();
         self.produce(&tombstones).map_or(Ok(()), |(_, code)| Err(self.failure(code)))
     }

@@ -23,6 +23,8 @@ use crate::target::{Batch, Capacity, Id, Listing, Target, Verdict};
 
 /// Leaves room for the command around its statements.
 const COMMAND_BYTES: usize = 15 << 20;
+/// Even of the longest keys, so many fit in one command.
+const KEYS_A_QUERY: usize = 1000;
 const UNAUTHORIZED: i32 = 13;
 const NAMESPACE_EXISTS: i32 = 48;
 /// The codes that blame the document: a bad value, type, name or depth, a path through a scalar, an immutable field,
@@ -69,13 +71,12 @@ impl Collection {
         self.database.collection(&self.name)
     }
 
-    fn delete(&self, statements: impl Iterator<Item = Result<Statement, String>>) -> Result<()> {
-        // What cannot be spelled in BSON was never written.
-        let statements = statements.flatten().collect_vec();
-        self.run(&statements.iter().collect_vec())?.into_iter().try_for_each(|verdict| match verdict {
-            Verdict::Refused(reason) => Err(SinkError::Setup(reason)),
-            _ => Ok(()),
-        })
+    fn list_matching(&self, filter: Document, each: Listing<'_>) -> Result<()> {
+        let mut cursor = self.wait(self.documents().find(filter).projection(self.layout.projection()))?;
+        while let Some(document) = self.wait(cursor.try_next())? {
+            self.layout.identify(&document).into_iter().for_each(|(id, digest)| each(id, Some(digest)));
+        }
+        Ok(())
     }
 
     /// Runs statements that are all updates or all deletes, and gives the verdict on each.
@@ -129,6 +130,15 @@ impl Target for Collection {
         Ok(!self.wait(names)?.is_empty())
     }
 
+    fn identity(&self) -> Result<Option<Vec<u8>>> {
+        let listing = self.database.list_collections().filter(doc! {"name": &self.name});
+        match self.wait(async { listing.await?.try_next().await }) {
+            // The login may write to the collection without the right to ask this.
+            Err(SinkError::Setup(_)) => Ok(None),
+            found => Ok(found?.and_then(|found| found.info.uuid).map(|uuid| uuid.bytes)),
+        }
+    }
+
     fn warnings(&self) -> Result<Vec<String>> {
         let Some(wanted) = self.layout.index().filter(|_| self.exists().is_ok_and(|exists| exists)) else {
             return Ok(Vec::new());
@@ -179,19 +189,24 @@ impl Target for Collection {
     }
 
     fn list(&self, each: Listing<'_>) -> Result<()> {
-        let mut cursor = self.wait(self.documents().find(doc! {}).projection(self.layout.projection()))?;
-        while let Some(document) = self.wait(cursor.try_next())? {
-            self.layout.identify(&document).into_iter().for_each(|(id, digest)| each(id, Some(digest)));
-        }
-        Ok(())
+        self.list_matching(doc! {}, each)
     }
 
     fn remove(&self, ids: &[Id], _: Micros) -> Result<()> {
-        self.delete(ids.iter().map(|id| self.layout.removal(id)))
+        let statements = ids.iter().flat_map(|id| self.layout.removal(id)).collect_vec();
+        self.run(&statements.iter().collect_vec())?.into_iter().try_for_each(|verdict| match verdict {
+            Verdict::Refused(reason) => Err(SinkError::Setup(reason)),
+            _ => Ok(()),
+        })
     }
 
-    fn forget(&self, rows: &[Row]) -> Result<()> {
-        self.delete(rows.iter().map(|row| self.layout.removal_by_own_key(row)))
+    fn find(&self, rows: &[Row]) -> Result<Vec<Id>> {
+        let (queries, mut ids) =
+            (rows.iter().filter_map(|row| self.layout.query_by_own_key(row)).collect_vec(), Vec::new());
+        for queries in queries.chunks(KEYS_A_QUERY) {
+            self.list_matching(doc! {"$or": queries}, &mut |id, _| ids.push(id))?;
+        }
+        Ok(ids)
     }
 }
 

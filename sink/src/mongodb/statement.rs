@@ -101,11 +101,11 @@ impl Layout {
         Statement::delete(Self::query(&self.filter, &key.values().cloned().collect_vec()))
     }
 
-    pub fn removal_by_own_key(&self, row: &Row) -> Result<Statement, String> {
+    /// Finds a row's documents by the table's own key. `None` if that cannot be spelled in BSON, so none was written.
+    pub fn query_by_own_key(&self, row: &Row) -> Option<Document> {
         let own_key = self.shape.own_key();
-        let key: Vec<_> =
-            own_key.iter().map(|&at| to_bson(row.cell(at), &self.shape.sent.columns[at].ty)).try_collect()?;
-        Statement::delete(Self::query(own_key.iter().map(|&at| &self.fields[at]), &key))
+        let key = own_key.iter().map(|&at| to_bson(row.cell(at), &self.shape.sent.columns[at].ty).ok());
+        Some(Self::query(own_key.iter().map(|&at| &self.fields[at]), &key.collect::<Option<Vec<_>>>()?))
     }
 
     /// `None` for a document that lacks a field of the filter, which is none of ours.

@@ -4,11 +4,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use itertools::Itertools;
 use mongodb::bson::Document;
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::proxy::Proxy;
 use super::targets::{Collection, Held, Index, compacted};
-use super::{ITEMS, item, send};
+use super::{ITEMS, RUN, item, send};
 use crate::harness::{Scratch, wait_for};
 use crate::servers::variable;
 use crate::topic::Topic;
@@ -136,4 +137,30 @@ fn targets_equal_the_table_after_crashes_outages_and_lost_replies() {
         let ran = scratch.call(&["verify", sink]);
         assert_eq!(ran.status, 0, "{}{}", ran.stdout, ran.stderr);
     }
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn a_target_that_is_deleted_under_a_running_sink_is_filled_again() {
+    let (index, collection) = (Index::new(), Collection::new());
+    let scratch = Scratch::new(&format!(
+        "SET 'elasticsearch.url' = '${{ELASTICSEARCH_URL}}'; SET 'mongodb.url' = '${{MONGODB_URL}}'; {ITEMS}
+         CREATE SINK search FROM items WITH (ELASTICSEARCH_INDEX = '{}');
+         CREATE SINK shared FROM items WITH (MONGODB_COLLECTION = '{}');",
+        index.name,
+        collection.name()
+    ));
+    send(&scratch, "items", "c", (1..4).map(|id| item(id, "a", id)));
+    let service = scratch.start(RUN);
+    let await_rows = |count: usize| {
+        wait_for(|| {
+            ([index.held().len(), collection.all().len()] == [count; 2]).then_some(()).ok_or_else(|| service.log())
+        })
+    };
+    await_rows(3);
+    index.call(Method::DELETE, "{}", Value::Null);
+    collection.wait(collection.documents.drop());
+    // Its write makes each again.
+    send(&scratch, "items", "c", [item(4, "a", 4)]);
+    await_rows(4);
 }

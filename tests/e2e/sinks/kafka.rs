@@ -108,3 +108,18 @@ fn retention_waits_for_a_sink_of_every_change() {
     assert_eq!(scratch.call(&["compact"]).status, 0);
     assert_eq!(scratch.rows("SELECT versions FROM system.status WHERE relation = 'items'"), json!([[1]]));
 }
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn a_delimited_value_tells_null_from_empty_text() {
+    let table =
+        "CREATE TABLE items (id INT PRIMARY KEY, none STRING, empty STRING, note STRING, blob BYTES, price DOUBLE)
+                 WITH (FILE = 'items.jsonl', VALUE_FORMAT = 'JSON');";
+    let (scratch, topic) = publishing(table, ", VALUE_FORMAT = 'DELIMITED', VALUE_DELIMITER = '.'");
+    scratch.write(
+        "items.jsonl",
+        json!({"id": 1, "empty": "", "note": "=\"\"\n", "blob": "AP8=", "price": 1.5}).to_string(),
+    );
+    scratch.run_once(0);
+    assert_eq!(topic.messages()[0].value.as_deref(), Some("1..\"\".\"=\"\"\"\"\n\".AP8=.\"1.5\""));
+}

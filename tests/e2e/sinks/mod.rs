@@ -5,6 +5,7 @@ mod elasticsearch;
 mod erase;
 mod kafka;
 mod mongodb;
+mod moves;
 pub mod proxy;
 pub mod stand_in;
 pub mod targets;

@@ -86,6 +86,23 @@ fn a_document_that_fails_validation_is_set_aside() {
 
 #[test]
 #[ignore = "needs tests/servers"]
+fn what_a_refused_update_changed_is_sent_with_the_next_one() {
+    let (scratch, collection) = writing(ITEMS, "");
+    collection.command(doc! {"create": collection.documents.name(), "validator": {"price": {"$gt": 0}}});
+    for (row, status) in [(item(1, "old", 1), 0), (item(1, "new", -1), 3), (item(1, "new", 2), 0)] {
+        send(&scratch, "items", "u", [row]);
+        scratch.run_once(status);
+    }
+    assert_eq!(json!(collection.all()), json!([{"_id": 1, "id": 1, "shop": "new", "price": 2}]));
+
+    collection.wait(collection.documents.update_one(doc! {}, doc! {"$set": {"shop": "by hand"}}));
+    send(&scratch, "items", "u", [item(1, "new", 3)]);
+    scratch.run_once(0);
+    assert_eq!(json!(collection.all()), json!([{"_id": 1, "id": 1, "shop": "by hand", "price": 3}]));
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
 fn verify_mends_a_collection_and_leaves_other_fields() {
     let (scratch, collection) = writing(ITEMS, "");
     send(&scratch, "items", "c", (1..4).map(|id| item(id, "a", id)));

@@ -87,7 +87,7 @@ impl Drop for StandIn {
 impl Index {
     fn answer(&mut self, request: &Request) -> Option<(u16, Vec<u8>)> {
         if !request.path.contains("/_bulk") {
-            return Some((200, if request.path.contains("/_mapping") { b"{}".to_vec() } else { Vec::new() }));
+            return Some((200, if request.path.contains("/_") { b"{}".to_vec() } else { Vec::new() }));
         }
         let (writes, fault) = (writes_of(&request.body), self.faults.pop());
         self.received.extend_from_slice(&writes);
