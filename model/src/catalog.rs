@@ -66,6 +66,17 @@ impl Catalog {
     }
 }
 
+impl Definition {
+    /// For people.
+    pub fn text(&self) -> &str {
+        let (Self::Source { origin: text, .. }
+        | Self::Derived { sql: text }
+        | Self::Mirror { of: text }
+        | Self::Internal { owner: text, .. }) = self;
+        text
+    }
+}
+
 impl Relation {
     pub fn is_source(&self) -> bool {
         matches!(self.definition, Definition::Source { .. })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use afterimage_history::Snapshot;
-use afterimage_model::{Catalog, Definition, time};
+use afterimage_model::{Catalog, time};
 use afterimage_sql::inputs_of;
 use axum::Json;
 use axum::extract::State;
@@ -33,15 +33,11 @@ fn status(snapshot: &Snapshot, inputs: &Inputs) -> Result<Value> {
     }
     let tables = catalog.declared().zip(inputs.iter()).map(|(relation, inputs)| {
         let status = snapshot.checkpoint().status.get(&relation.id).cloned().unwrap_or_default();
-        let (Definition::Source { origin: definition, .. }
-        | Definition::Derived { sql: definition }
-        | Definition::Mirror { of: definition }
-        | Definition::Internal { owner: definition, .. }) = &relation.definition;
         let columns = relation.schema.shown().iter();
         json!({
             "name": relation.name,
             "kind": if relation.is_source() { "source" } else { "derived" },
-            "definition": definition,
+            "definition": relation.definition.text(),
             "inputs": inputs,
             "columns": columns.map(|column| json!({"name": column.name, "type": column.ty.to_string()})).collect_vec(),
             "key": relation.schema.key_columns().map(|column| &column.name).collect_vec(),

@@ -12,7 +12,9 @@ use pgwire::api::{ClientInfo, ConnectionGuard, ConnectionHandle, ConnectionManag
 use pgwire::api::{PidSecretKeyGenerator, RandomPidSecretKeyGenerator};
 use pgwire::error::{ErrorInfo, PgWireError, PgWireResult};
 use pgwire::messages::PgWireFrontendMessage as Message;
+use pgwire::messages::startup::MESSAGE_TYPE_BYTE_PASSWORD_MESSAGE_FAMILY;
 use pgwire::tokio::server::{negotiate_tls, process_error};
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
@@ -59,6 +61,16 @@ impl Login {
     pub async fn greet(&self, connection: TcpStream) -> Option<Client> {
         let mut socket = negotiate_tls::<()>(connection, self.tls.clone()).await.ok()??;
         while !matches!(socket.state(), PgWireConnectionState::ReadyForQuery) {
+            // pgwire keeps the messages of a login short, but would read 1 GiB of any other kind before it gave it to us.
+            if matches!(socket.state(), PgWireConnectionState::AuthenticationInProgress) {
+                if socket.read_buffer().is_empty() {
+                    let kind = socket.get_mut().read_u8().await.ok()?;
+                    socket.read_buffer_mut().extend([kind]);
+                }
+                if socket.read_buffer()[0] != MESSAGE_TYPE_BYTE_PASSWORD_MESSAGE_FAMILY {
+                    return None;
+                }
+            }
             let step = match (socket.next().await?.ok()?, &self.scram) {
                 (Message::CancelRequest(request), _) => {
                     self.connections.cancel(request.pid, &request.secret_key).await;

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::{Api, ENDLESS, make_certificate, served_shop, shop, succeed};
-use crate::harness::{Ran, Service};
+use crate::harness::{Ran, Scratch, Service};
 use crate::servers::variable;
 
 const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
@@ -45,6 +45,21 @@ fn psql_queries_and_describes() {
     ] {
         let found = printed(&url, statement);
         assert!(found.contains(expected), "{statement}: {found}");
+    }
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn a_stream_is_described_by_the_columns_that_it_shows() {
+    let scratch = Scratch::new("CREATE STREAM clicks (page STRING) WITH (FILE = 'clicks', VALUE_FORMAT = 'JSON');");
+    scratch.write("clicks", "{\"page\": \"home\"}\n");
+    scratch.run_once(0);
+    let service = scratch.start(&["serve"]);
+    for (statement, expected) in
+        [("SELECT * FROM clicks", "page ------ home (1 row)"), (r"\d clicks", "- page | text | | |")]
+    {
+        let found = printed(&service.url("postgres"), statement);
+        assert!(found.ends_with(expected), "{statement}: {found}");
     }
 }
 

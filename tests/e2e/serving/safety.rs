@@ -1,6 +1,8 @@
 //! Who is let in, and what a query cannot do.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
 
 use reqwest::blocking::Client;
 use serde_json::json;
@@ -41,6 +43,18 @@ fn a_token_is_asked_for_over_tls() {
     assert_eq!(send(api.get("/readyz")).0, 200);
     assert!(api.client.get(api.url.replace("https", "http")).send().is_err());
     assert!(!service.log().contains("sesame"));
+}
+
+#[test]
+fn a_long_message_is_not_read_before_the_login() {
+    let (_scratch, service) = served_shop(&["--password", "sesame"]);
+    let body = vec![b' '; 64 << 20];
+    for kind in [b'Q', b'p'] {
+        let mut client = TcpStream::connect(service.url("postgres").trim_start_matches("postgres://")).unwrap();
+        let startup = b"\0\0\0\x10\0\x03\0\0user\0a\0\0";
+        client.write_all(&[&startup[..], &[kind], &(512_u32 << 20).to_be_bytes()].concat()).unwrap();
+        assert!(client.write_all(&body).is_err());
+    }
 }
 
 #[test]
@@ -108,8 +122,8 @@ fn capture_goes_on_while_queries_take_every_turn() {
     let api = Api::of(&service);
     let request = format!("POST /v1/sql HTTP/1.1\r\nContent-Length: {}\r\n\r\n{ENDLESS}", ENDLESS.len());
     let clients = [(); 4].map(|()| {
-        let mut client = std::net::TcpStream::connect(api.url.trim_start_matches("http://")).unwrap();
-        std::io::Write::write_all(&mut client, request.as_bytes()).unwrap();
+        let mut client = TcpStream::connect(api.url.trim_start_matches("http://")).unwrap();
+        client.write_all(request.as_bytes()).unwrap();
         client
     });
     api.await_running(4.0);

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, Sca
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use super::tables::{definition, oid};
+use super::tables::oid;
 use crate::pg::settings::{DATABASE, SERVER_VERSION, Settings, USER};
 use crate::pg::types::{self, KNOWN};
 
@@ -65,7 +65,7 @@ const FUNCTIONS: &[(&[&str], Gives, Body)] = &[
         Some(json!(facts.snapshot.as_ref()?.table(facts.table(oid[0].as_i64()?)?.id).ok()?.stored_bytes()))
     }),
     (&["pg_size_pretty"], Gives::Text, |_, bytes| Some(json!(ByteSize(bytes[0].as_u64()?).to_string()))),
-    (&["obj_description"], Gives::Text, |facts, oid| Some(json!(definition(facts.table(oid[0].as_i64()?)?)))),
+    (&["obj_description"], Gives::Text, |facts, oid| Some(json!(facts.table(oid[0].as_i64()?)?.definition.text()))),
     (&["format_type"], Gives::Text, |_, ty| {
         Some(json!(types::sql_name(ty[0].as_i64()?, ty[1].as_i64().unwrap_or(-1))))
     }),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use afterimage_model::{Catalog, Definition, Relation};
+use afterimage_model::{Catalog, Relation};
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use arrow::json::reader::infer_json_schema_from_iterator;
@@ -21,22 +21,20 @@ pub fn oid(relation: &Relation) -> i64 {
     FIRST_OID + 2 * i64::from(relation.id.0)
 }
 
-pub fn definition(relation: &Relation) -> &str {
-    let (Definition::Source { origin: text, .. }
-    | Definition::Derived { sql: text }
-    | Definition::Mirror { of: text }
-    | Definition::Internal { owner: text, .. }) = &relation.definition;
-    text
+/// A key with a hidden column, such as a stream's, is none to a client.
+fn shown_key(relation: &Relation) -> &[usize] {
+    let schema = &relation.schema;
+    if schema.key.iter().all(|&at| at < schema.shown().len()) { &schema.key } else { &[] }
 }
 
 pub fn all(catalog: &Catalog, settings: &Settings) -> Result<[(&'static str, RecordBatch); 4], ArrowError> {
     let relations = catalog.declared().map(|relation| {
-        let (schema, key) = (&relation.schema, relation.schema.key.iter().map(|at| at + 1).collect_vec());
-        json!([oid(relation), relation.name, definition(relation), schema.columns.len(), key.len(), key])
+        let (schema, key) = (&relation.schema, shown_key(relation).iter().map(|at| at + 1).collect_vec());
+        json!([oid(relation), relation.name, relation.definition.text(), schema.shown().len(), key.len(), key])
     });
     let columns = catalog.declared().flat_map(|relation| {
-        relation.schema.columns.iter().enumerate().map(move |(at, column)| {
-            let (ty, in_key) = (types::of(&column.ty), relation.schema.key.iter().position(|&key| key == at));
+        relation.schema.shown().iter().enumerate().map(move |(at, column)| {
+            let (ty, in_key) = (types::of(&column.ty), shown_key(relation).iter().position(|&key| key == at));
             json!([
                 oid(relation),
                 relation.name,
