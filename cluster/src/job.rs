@@ -2,7 +2,7 @@
 //!
 //! Ballista's own client neither cancels a query that nobody waits for, nor removes its rows from the executors.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use afterimage_model::with_causes;
 use ballista_core::client::BallistaClient;
@@ -79,7 +79,7 @@ impl Job {
 
     /// Where the answer's parts are, in order.
     async fn await_parts(&mut self) -> Result<Vec<PartitionLocation>> {
-        let mut pause = FIRST_PAUSE;
+        let (mut pause, mut known_at) = (FIRST_PAUSE, Instant::now());
         loop {
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 5 / 4);
@@ -87,7 +87,13 @@ impl Job {
             let ended = match reply.map_err(refused)?.into_inner().status.map(|job| job.status) {
                 Some(Some(Status::Successful(job))) => Ok(job.partition_location),
                 Some(Some(Status::Failed(job))) => Err(failed(innermost(&job.error))),
-                None | Some(None | Some(Status::Queued(_) | Status::Running(_))) => continue,
+                Some(None | Some(Status::Queued(_) | Status::Running(_))) => {
+                    known_at = Instant::now();
+                    continue;
+                }
+                // It also does not know a job for a moment after taking it.
+                None if known_at.elapsed() < REPLY_TIMEOUT => continue,
+                None => Err(failed("the scheduler no longer knows it; has it restarted?")),
             };
             self.is_running = false;
             return ended;
