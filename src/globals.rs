@@ -1,9 +1,10 @@
 //! The flags that every command takes.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use afterimage_history::Store;
-use afterimage_query::Service;
+use afterimage_history::{Snapshot, Store};
+use afterimage_query::{QueryError, Service};
 use bytesize::ByteSize;
 use sysinfo::System;
 
@@ -51,6 +52,11 @@ impl Globals {
         };
         self.memory.map_or_else(half_of_machine, |size| size.as_u64()).max(LEAST_MEMORY.as_u64()) as usize
     }
+}
+
+/// For a command that needs the store to exist.
+pub fn newest(store: &Store) -> anyhow::Result<Arc<Snapshot>> {
+    Ok(store.snapshot()?.ok_or_else(|| QueryError::NoStore(store.location().to_owned()))?)
 }
 
 fn parse_memory(text: &str) -> Result<ByteSize, String> {

@@ -50,11 +50,17 @@ pub fn parse_key(relation: &Relation, values: &[String]) -> Result<Key> {
                 bytes.bytes(&decoded);
                 columnar::to_array(&[bytes.finish().cell(0)], &column.ty).ok()
             }),
+            // Rounded, it would name another row.
+            Type::Decimal { scale, .. } if fraction_digits(value) > scale.into() => None,
             _ => columnar::conform(&(Arc::new(StringArray::from(vec![value.as_str()])) as ArrayRef), &column.ty).ok(),
         };
         array.ok_or_else(|| QueryError::wrong(format!("{} is {}, which {value} is not", column.name, column.ty)))
     });
     Ok(keys_of(&arrays.collect::<Result<Vec<_>>>()?)?.pop().flatten().unwrap_or_default())
+}
+
+fn fraction_digits(number: &str) -> usize {
+    number.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len())
 }
 
 /// Returns what was done, in words. `rebuild` works tables out again that are made of more than joins.

@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(env = "AFTERIMAGE_PIPELINE")]
     pipeline: PathBuf,
     /// Show in which of N shards each table's rows would lie [default: as many as the store has]
-    #[arg(long, env = "AFTERIMAGE_SHARDS", value_name = "N")]
+    #[arg(long, env = "AFTERIMAGE_SHARDS", value_name = "N", value_parser = shards::count_parser())]
     shards: Option<u32>,
 }
 

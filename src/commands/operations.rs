@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use afterimage_engine::Budget;
 use afterimage_history::{Reply, Request, Store};
-use afterimage_model::Catalog;
-use afterimage_query::QueryError;
 
-use crate::globals::Globals;
+use crate::globals::{Globals, newest};
 use crate::outcome::{Outcome, WrongCall};
 
 #[derive(clap::Args)]
@@ -21,7 +19,7 @@ pub struct EraseArgs {
 
 pub fn compact(globals: &Globals) -> anyhow::Result<Outcome> {
     let store = globals.store()?;
-    catalog(&store)?;
+    newest(&store)?;
     ask(&store, Request::Compact, globals)
 }
 
@@ -29,17 +27,12 @@ pub fn erase(args: &EraseArgs, globals: &Globals) -> anyhow::Result<Outcome> {
     let store = globals.store()?;
     // Without it, the values would stay in a cache that this command cannot find.
     globals.state_folder(&store)?;
-    let catalog = catalog(&store)?;
+    let catalog = Arc::clone(newest(&store)?.catalog());
     let relation = catalog.find(&args.table).filter(|relation| relation.is_source()).ok_or_else(|| {
         WrongCall::new(format!("there is no source table {}; derived tables follow their sources", args.table))
     })?;
     let key = afterimage_query::parse_key(relation, &args.key)?.to_vec();
     ask(&store, Request::Erase { relation: relation.id, key }, globals)
-}
-
-fn catalog(store: &Store) -> anyhow::Result<Arc<Catalog>> {
-    let snapshot = store.snapshot()?.ok_or_else(|| QueryError::NoStore(store.location().to_owned()))?;
-    Ok(Arc::clone(snapshot.catalog()))
 }
 
 fn ask(store: &Store, request: Request, globals: &Globals) -> anyhow::Result<Outcome> {

@@ -6,8 +6,7 @@ use afterimage_history::Store;
 
 use crate::globals::Globals;
 use crate::outcome::Outcome;
-use crate::pipeline_file;
-use crate::shards::MOST_SHARDS;
+use crate::{pipeline_file, shards};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,7 +14,7 @@ pub struct Args {
     #[arg(env = "AFTERIMAGE_PIPELINE")]
     pipeline: PathBuf,
     /// How many shards the new store has
-    #[arg(long, env = "AFTERIMAGE_SHARDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_SHARDS))]
+    #[arg(long, env = "AFTERIMAGE_SHARDS", value_name = "N", value_parser = shards::count_parser())]
     shards: u32,
     /// An empty folder, or an s3:// URL with nothing under it
     #[arg(long, value_name = "DIR|URL")]

@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use afterimage_engine::Mode;
 use afterimage_history::{Request, Snapshot};
 use afterimage_model::RelationId;
-use afterimage_query::QueryError;
 use afterimage_sql::{Body, Pipeline};
 
 use crate::capture::capture;
 use crate::commands::run::Role;
-use crate::globals::Globals;
+use crate::globals::{Globals, newest};
 use crate::outcome::{Outcome, WrongCall};
 use crate::shards::{self, Sharded};
 use crate::{pipeline_file, signals};
@@ -26,9 +25,7 @@ pub struct Args {
 
 pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let (pipeline, store) = (pipeline_file::load(&args.pipeline, globals)?, globals.store()?);
-    let snapshot = store.snapshot()?.ok_or_else(|| QueryError::NoStore(store.location().to_owned()))?;
-    let relations = chosen(&args.tables, &pipeline, &snapshot)?;
-    drop(snapshot);
+    let relations = chosen(&args.tables, &pipeline, &*newest(&store)?)?;
 
     // The first shard reads whatever has a database to be copied from.
     let ticket = store.parts()?[0].ask(Request::Resnapshot { relations })?;

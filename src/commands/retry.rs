@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use afterimage_engine::{Budget, Engine, Mode, Options};
 use afterimage_history::{Request, Ticket};
-use afterimage_query::QueryError;
 use itertools::Itertools;
 
 use super::operations::print_replies;
 use super::run::Role;
-use crate::globals::Globals;
+use crate::globals::{Globals, newest};
 use crate::outcome::Outcome;
 use crate::pipeline_file;
 use crate::shards::{self, Sharded};
@@ -23,7 +22,7 @@ pub struct Args {
 
 pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let store = globals.store()?;
-    store.snapshot()?.ok_or_else(|| QueryError::NoStore(store.location().to_owned()))?;
+    newest(&store)?;
     let pipeline = args.pipeline.as_ref().map(|path| pipeline_file::load(path, globals)).transpose()?;
     let tickets = store.ask_each(&Request::Retry)?;
     let mut replies: Vec<_> = tickets.iter().map(Ticket::wait).try_collect()?;

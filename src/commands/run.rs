@@ -9,7 +9,7 @@ use crate::capture::capture;
 use crate::globals::Globals;
 use crate::outcome::{Outcome, WrongCall};
 use crate::serving::Serving;
-use crate::shards::{self, MOST_SHARDS, Sharded};
+use crate::shards::{self, Sharded};
 use crate::{pipeline_file, signals, sinks};
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, env = "AFTERIMAGE_ROLE")]
     role: Option<Role>,
     /// Cut a new store into N shards, and share them with the other workers that run on it
-    #[arg(long, env = "AFTERIMAGE_SHARDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_SHARDS))]
+    #[arg(long, env = "AFTERIMAGE_SHARDS", value_name = "N", value_parser = shards::count_parser())]
     shards: Option<u32>,
     #[command(flatten)]
     serving: Serving,
@@ -48,9 +48,9 @@ pub fn run(args: &Args, globals: &Globals) -> anyhow::Result<Outcome> {
         return Err(WrongCall::new("the pipeline declares no sink; add CREATE SINK, or leave out --role").into());
     }
     // A changed row is put together from blocks all over its table, so those are worth keeping decoded.
-    let cache_share = if args.role.is_some() { 3 } else { 8 };
-    let cache_bytes = (mode == Mode::Tail && !plans.is_empty()).then(|| globals.memory_bytes() as u64 / cache_share);
-    cache_bytes.inspect(|&bytes| store.set_cache_bytes(bytes));
+    if mode == Mode::Tail && !plans.is_empty() && args.role != Some(Role::Pipeline) {
+        store.set_cache_bytes(globals.memory_bytes() as u64 / if args.role == Some(Role::Sinks) { 3 } else { 8 });
+    }
     if let Some(count) = shards::count(args.shards, &store)? {
         let sharded = Sharded::open(pipeline, &args.pipeline, (store, count), args.role, globals)?;
         return if args.once { sharded.run_once(&stop) } else { sharded.run_in_group(&stop) };

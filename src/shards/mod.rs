@@ -12,13 +12,14 @@ use afterimage_model::Shard;
 use afterimage_sink::{Plan, Sinks};
 use afterimage_sql::Pipeline;
 use anyhow::Context;
+use clap::builder::RangedI64ValueParser;
 use uuid::Uuid;
 
 use crate::commands::run::Role;
 use crate::globals::Globals;
 use crate::outcome::WrongCall;
 
-pub const MOST_SHARDS: i64 = 1024;
+const MOST_SHARDS: i64 = 1024;
 
 pub struct Sharded {
     pipeline: Pipeline,
@@ -31,6 +32,11 @@ pub struct Sharded {
     memory_bytes: usize,
     /// This process's own folder, with one in it for each shard's state. There is none for sinks alone.
     state: Option<(PathBuf, File)>,
+}
+
+/// For `--shards`.
+pub fn count_parser() -> RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=MOST_SHARDS)
 }
 
 /// The number of shards with which to run, or `None` for a single writer. A store that has shards keeps them.

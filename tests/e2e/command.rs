@@ -101,3 +101,15 @@ fn a_build_without_the_cluster_says_how_to_get_it() {
         assert!(ran.status == 2 && ran.stderr.contains("--features cluster"), "{args:?}: {}", ran.stderr);
     }
 }
+
+#[test]
+fn a_number_that_names_nothing_is_refused() {
+    let scratch = Scratch::new(&STOCK.replace("id INT", "id DECIMAL(9,2)"));
+    scratch.write("stock-1.jsonl", "{\"id\":1.23,\"n\":1}\n");
+    scratch.run_once(0);
+    assert_eq!(scratch.call(&["check", "pipeline.sql", "--shards", "0", "--data", "new"]).status, 2);
+    assert_eq!(scratch.call(&["erase", "stock", "1.234"]).status, 2);
+    assert_eq!(scratch.rows(ALL), json!([[1.23, 1]]));
+    assert_eq!(scratch.call(&["erase", "stock", "1.230"]).status, 0);
+    assert_eq!(scratch.rows(ALL), json!([]));
+}
