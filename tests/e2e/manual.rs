@@ -1,7 +1,7 @@
 //! Runs the examples of the README and the manual as they are written, on real servers.
 //!
-//! Only names and addresses are changed, to ones that this test owns. A `sql` block is a pipeline or queries, and a
-//! `sh` block is commands that work on the page's first pipeline with settings, or else on [`SHOP`].
+//! Names and addresses are changed to ones that this test owns, and shards are fewer. A `sql` block is a pipeline or
+//! queries, and a `sh` block is commands that work on the page's first pipeline with settings, or else on [`SHOP`].
 
 use std::fs;
 use std::path::Path;
@@ -24,10 +24,14 @@ const NOT_RUN: &[(&str, &str)] = &[
     ("SIMULATION_SEEDS", "it runs these tests"),
     ("bench/run", "it needs a release build"),
     ("cargo run --release -p", "it needs a release build; `serving::dashboards` does the same"),
+    ("docker build", "it needs a container engine"),
+    ("export AFTERIMAGE_TOKEN", "it needs a container engine; `deploy::compose` runs its commands"),
+    ("kubectl", "it needs a container engine; `deploy::chart` installs the chart and runs its commands"),
+    #[cfg(not(feature = "cluster"))]
+    (INSTALL_CLUSTER, "it needs that feature"),
 ];
 
-/// Their examples need more machines than one, and have tests of their own.
-const OTHER_PAGES: [&str; 3] = ["cluster.md", "operations.md", "shards.md"];
+const INSTALL_CLUSTER: &str = "cargo install --locked --path . --features cluster";
 
 /// The tables that examples take for granted.
 const SHOP: &str = "
@@ -100,10 +104,15 @@ impl World {
             ("= 'shop.", format!("= '{}.", self.mysql.name)),
             ("http://localhost:9200", variable("ELASTICSEARCH_URL")),
             ("https://registry.example.com", self.avro.url.clone()),
-            ("s3://bucket", format!("s3://{}/{name}", variable("S3_BUCKET"))),
             ("KEY_ID=...", format!("KEY_ID={}", variable("AWS_ACCESS_KEY_ID"))),
             ("ACCESS_KEY=...", format!("ACCESS_KEY={}", variable("AWS_SECRET_ACCESS_KEY"))),
             ("/var/cache/afterimage", "cache".to_owned()),
+            ("/var/lib/afterimage", "cache".to_owned()),
+            ("afterimage scheduler", "afterimage scheduler --listen 127.0.0.1:0".to_owned()),
+            // The examples' own counts only take longer.
+            ("--shards 16", "--shards 2".to_owned()),
+            ("--shards 32", "--shards 4".to_owned()),
+            (INSTALL_CLUSTER, String::new()),
             ("cargo run --release --", "afterimage".to_owned()),
         ];
         changes.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to))
@@ -142,11 +151,19 @@ impl World {
         let path = [folder(BINARY), folder(&variable("PSQL")), variable("PATH")].join(":");
         let mut prelude = "curl() { command curl --fail-with-body --noproxy '*' \"$@\"; }".to_owned();
         let (mut services, mut printed) = (Vec::<Service>::new(), String::new());
-        for line in self.localized(script).replace("\\\n", " ").lines() {
+        let bucket = format!("s3://{}/{}", variable("S3_BUCKET"), scratch.path("").file_name().unwrap().display());
+        let mut script = self.localized(script).replace("\\\n", " ");
+        if script.contains("afterimage executor") {
+            let script_with_store =
+                format!("afterimage run shop.sql --once --data s3://bucket/shop --state cache\n{script}");
+            script = script_with_store.replace("afterimage executor", "afterimage executor --cluster 127.0.0.1:7450");
+        }
+        for line in script.replace("s3://bucket", &bucket).lines() {
             let mut line = line.split(" #").next().unwrap().trim().trim_end_matches('&').to_owned();
-            for (port, scheme) in [("7480", "http"), ("7432", "postgres")] {
-                if line.contains(port) {
-                    line = line.replace(port, services.last().unwrap().url(scheme).rsplit_once(':').unwrap().1);
+            for (port, scheme) in [("7480", "http"), ("7432", "postgres"), ("7450", "cluster")] {
+                if line.contains(&format!("1:{port}")) || line.contains(&format!("-p {port}")) {
+                    let service = if scheme == "cluster" { services.first() } else { services.last() };
+                    line = line.replace(port, service.unwrap().url(scheme).rsplit_once(':').unwrap().1);
                 }
             }
             let bash = |line: &str| {
@@ -161,6 +178,8 @@ impl World {
                 ("afterimage run", "running on"),
                 ("afterimage serve", "listening on"),
                 ("afterimage demo", "listening on"),
+                ("afterimage scheduler", "listening on"),
+                ("afterimage executor", "joined"),
             ];
             match ready.iter().find(|(words, _)| line.contains(words) && !line.contains("--once")) {
                 Some((_, sign)) => {
@@ -174,7 +193,7 @@ impl World {
                 }
             }
         }
-        for mut service in services {
+        for mut service in services.into_iter().rev() {
             assert_eq!(service.stop(), 0, "{}", service.log());
             printed += &service.log();
         }
@@ -194,9 +213,7 @@ fn every_example_runs() {
     let (root, world) = (Path::new(env!("CARGO_MANIFEST_DIR")), World::new());
     let pages = glob::glob(&root.join("docs/*.md").to_string_lossy()).unwrap().map(Result::unwrap);
     let mut count = 0;
-    for page in
-        pages.filter(|page| !OTHER_PAGES.iter().any(|name| page.ends_with(name))).chain([root.join("README.md")])
-    {
+    for page in pages.chain([root.join("README.md")]) {
         let (mut place, mut printed) = (None, None::<String>);
         for Block { language, text } in blocks(&page) {
             eprintln!("{}: {text}", page.display());
@@ -227,5 +244,5 @@ fn every_example_runs() {
             count += 1;
         }
     }
-    assert!(count >= 24, "only {count} examples were found");
+    assert!(count >= 26, "only {count} examples were found");
 }
