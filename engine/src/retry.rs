@@ -45,7 +45,7 @@ impl Engine {
         let (snapshot, mut retry) = (self.snapshot(), Retry::default());
         for (at, afterimage_sql::Table { relation, body, .. }) in self.pipeline.tables.iter().enumerate() {
             if let Body::Source(spec) = body {
-                let feed = Feed::new(relation, spec, None);
+                let feed = Feed::new(relation, spec, snapshot.checkpoint().sources.get(&relation.id));
                 let feed = feed.map_err(|cause| EngineError::Source { table: relation.name.clone(), cause })?;
                 retry.feeds.insert(relation.id, (at, feed));
             }

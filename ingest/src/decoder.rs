@@ -11,6 +11,7 @@ use crate::csv::Csv;
 use crate::debezium::{DebeziumAvro, DebeziumJson};
 use crate::fields::Upserts;
 use crate::keyed::KeyReader;
+use crate::patch::Spellings;
 use crate::plain_json::PlainJson;
 use crate::primitive::Primitive;
 
@@ -65,6 +66,7 @@ pub(crate) fn decoders(
     schema: &Schema,
     spec: &SourceSpec,
     avro: Option<&Arc<Catalog>>,
+    spellings: &Spellings,
 ) -> Result<NewDecoder, IngestError> {
     fn copies_of(decoder: impl Decoder + Clone + Sync + 'static) -> NewDecoder {
         Box::new(move || Box::new(decoder.clone()))
@@ -77,9 +79,9 @@ pub(crate) fn decoders(
     let avro =
         || avro.and_then(|catalog| Some((catalog, catalog.values.as_ref()?))).expect("an Avro source has schemas");
     let values = match spec.format {
-        ValueFormat::DebeziumJson => copies_of(DebeziumJson::new(schema, spec)),
+        ValueFormat::DebeziumJson => copies_of(DebeziumJson::new(schema, spec, spellings)),
         ValueFormat::Json => copies_of(PlainJson::new(schema, spec)?),
-        ValueFormat::DebeziumAvro => copies_of(DebeziumAvro::new(schema, spec, avro().0, avro().1)),
+        ValueFormat::DebeziumAvro => copies_of(DebeziumAvro::new(schema, spec, spellings, avro().0, avro().1)),
         ValueFormat::Avro => {
             copies_of(Upserts::new(AvroRows::new(RowPlan::new(&schema, spec), avro().0, avro().1), schema, spec)?)
         }

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::avro::Catalog;
 use crate::decoder::{Decoder, Event, Message, NewDecoder, Provenance, decoders};
+use crate::patch::Spellings;
 use crate::source::resume;
 use crate::{IngestError, Mode};
 
@@ -55,6 +56,7 @@ pub struct Feed {
     avro: Option<Arc<Catalog>>,
     snapshot_deletes: bool,
     seen: Seen,
+    spellings: Spellings,
 }
 
 /// A snapshot's end proves that its other rows have come only if all come from one table through one partition.
@@ -116,19 +118,20 @@ impl Batch {
 
 impl Feed {
     pub fn new(relation: &Relation, spec: &SourceSpec, progress: Option<&Value>) -> Result<Self, IngestError> {
-        let avro = Catalog::of(spec)?;
+        let (avro, spellings) = (Catalog::of(spec)?, Spellings::resume(&relation.schema, progress)?);
         Ok(Self {
-            new_decoder: decoders(&relation.schema, spec, avro.as_ref())?,
+            new_decoder: decoders(&relation.schema, spec, avro.as_ref(), &spellings)?,
             avro,
             idle_decoders: Mutex::default(),
             snapshot_deletes: spec.snapshot_deletes,
             seen: resume(progress, "seen")?,
+            spellings,
         })
     }
 
     /// A source's progress, with what the feed must remember.
     pub(crate) fn progress(&self, member: &str, own: impl Serialize) -> Value {
-        serde_json::json!({ member: own, "seen": self.seen })
+        self.spellings.added_to(serde_json::json!({ member: own, "seen": self.seen }))
     }
 
     pub(crate) fn has_many_partitions(&mut self) {

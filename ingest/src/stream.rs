@@ -11,6 +11,7 @@ use crate::avro::Catalog;
 use crate::decoder::{Decoder, Event, Message, NewDecoder, decoders};
 use crate::json::{PLAIN, key_of_message};
 use crate::keyed::KeyReader;
+use crate::patch::Spellings;
 
 struct Records {
     values: Box<dyn Decoder>,
@@ -47,7 +48,7 @@ pub(crate) fn stream_decoders(
         time.column = place(time.column)?;
     }
     let columns = in_value.iter().map(|&at| keyed.columns[at].clone()).collect();
-    let values = decoders(&Schema { columns, key: Vec::new() }, &of_values, avro)?;
+    let values = decoders(&Schema { columns, key: Vec::new() }, &of_values, avro, &Spellings::default())?;
     let has_rowkey = schema.find(ROWKEY).is_some_and(|at| schema.columns[at].role == Role::Hidden);
     let (keys, is_csv) = (KeyReader::new(&keyed, spec, avro), spec.format == ValueFormat::Csv);
     let layout = Layout { keyed, keys, values_hold_key, is_csv, has_rowkey };

@@ -13,6 +13,7 @@ use super::{DebeziumJson, Edits, emit_events};
 use crate::avro::{BySchema, Catalog, RowFields, RowPlan, Side, Writer, write_json};
 use crate::decoder::{Decoder, Event, Message};
 use crate::fields::RowReader;
+use crate::patch::Spellings;
 
 #[derive(Clone)]
 pub(crate) struct DebeziumAvro {
@@ -48,8 +49,14 @@ struct Found<'a> {
 }
 
 impl DebeziumAvro {
-    pub fn new(schema: Arc<Schema>, spec: &SourceSpec, catalog: &Arc<Catalog>, side: &Side) -> Self {
-        let (json, events) = (DebeziumJson::new(Arc::clone(&schema), spec), BySchema::new(catalog, side));
+    pub fn new(
+        schema: Arc<Schema>,
+        spec: &SourceSpec,
+        spellings: &Spellings,
+        catalog: &Arc<Catalog>,
+        side: &Side,
+    ) -> Self {
+        let (json, events) = (DebeziumJson::new(Arc::clone(&schema), spec, spellings), BySchema::new(catalog, side));
         Self { json, schema, spec: Arc::new(spec.clone()), events, members: Vec::new() }
     }
 

@@ -14,6 +14,7 @@ use self::envelope::{Envelope, EnvelopeReader, Member};
 use self::update::Update;
 use crate::decoder::{Decoder, Event, Message, Provenance};
 use crate::json::{Dialect, ImageReader, MONGO, Style, key_of_message, unescape, unquoted};
+use crate::patch::{Spellings, Table};
 
 #[derive(Clone)]
 pub(crate) struct DebeziumJson {
@@ -32,9 +33,11 @@ struct Edits {
 }
 
 impl DebeziumJson {
-    pub fn new(schema: Arc<Schema>, spec: &SourceSpec) -> Self {
+    pub fn new(schema: Arc<Schema>, spec: &SourceSpec, spellings: &Spellings) -> Self {
         let mysql = Style { dialect: Dialect::MySql, base64_decimals: spec.decimals != Some(DecimalHandling::String) };
-        let image = ImageReader::new(schema, &[], spec.ignored.clone(), ColumnSet::default(), &format!("{mysql:?}"));
+        let mut image =
+            ImageReader::new(schema, &[], spec.ignored.clone(), ColumnSet::default(), &format!("{mysql:?}"));
+        image.spellings = spellings.clone();
         Self { image: image.with_rest(spec.rest), envelopes: EnvelopeReader::default(), mysql, document: Vec::new() }
     }
 
@@ -100,8 +103,9 @@ impl DebeziumJson {
         let (key, edit) = match (envelope.op(), update, whole) {
             (b"d", ..) => (self.key_of(envelope, message)?, Edit::Delete),
             (_, Some(update), looked_up) => {
-                let patch =
-                    update.into_patch(Arc::clone(&self.image.schema), self.image.rest, looked_up.map(<[u8]>::to_vec));
+                let ImageReader { schema, rest, spellings, .. } = &self.image;
+                let table = Table { schema: Arc::clone(schema), rest: *rest, spellings: spellings.clone() };
+                let patch = update.into_patch(table, looked_up.map(<[u8]>::to_vec));
                 (self.key_of(envelope, message)?, Edit::Patch(patch))
             }
             (b"c" | b"r" | b"u", None, Some(raw)) => {

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use afterimage_model::{Patch, Schema};
+use afterimage_model::Patch;
 
 use super::object_in;
 use crate::json::{Hint, ImageReader, MONGO, Malformed, integer, items, members, text, unquoted};
-use crate::patch::{Action, NOT_HELD, Step, apply};
+use crate::patch::{Action, NOT_HELD, Step, Table};
 
 const MAX_PATH_DEPTH: usize = 128;
 
@@ -67,10 +67,12 @@ impl Update {
         Ok(is_partial.then_some(update))
     }
 
-    /// `looked_up` is the document as it was some time later. It serves only where no row is held.
-    pub fn into_patch(self, schema: Arc<Schema>, rest: Option<usize>, looked_up: Option<Vec<u8>>) -> Patch {
+    /// `looked_up` is the document as it was some time later. It gives the row only where none is held.
+    pub fn into_patch(self, table: Table, looked_up: Option<Vec<u8>>) -> Patch {
+        let (schema, rest) = (Arc::clone(&table.schema), table.rest);
+        let patch = table.patch(self.0, || Some(object_in(looked_up.as_ref()?, &mut Vec::new()).ok()?.to_vec()));
         Box::new(move |held| match (held, &looked_up) {
-            (Some(row), _) => apply(row, &schema.columns, rest, &self.0),
+            (Some(row), _) => patch(row),
             (None, Some(raw)) => {
                 let mut buffer = Vec::new();
                 let document = object_in(raw, &mut buffer)?;

@@ -14,6 +14,7 @@ use hashbrown::HashMap;
 use memchr::memmem::Finder;
 
 use super::{Cursor, Dialect, Hint, Json, Style, members, read_value, rest_cell, text, unquoted};
+use crate::patch::Spellings;
 
 /// Documents may use data as names, without end.
 const MAX_KNOWN_NAMES: usize = 16_384;
@@ -35,6 +36,7 @@ pub(crate) struct ImageReader {
     wanted: Vec<Column>,
     ignored: ColumnSet,
     pub rest: Option<usize>,
+    pub spellings: Spellings,
     /// Of `wanted`, those that are needed even when nothing has changed.
     always: ColumnSet,
     /// Covers all settings that decide which row the bytes mean.
@@ -83,6 +85,7 @@ impl ImageReader {
             wanted,
             ignored,
             rest: None,
+            spellings: Spellings::default(),
             always,
             names: Vec::new(),
             name_ids: HashMap::new(),
@@ -253,6 +256,7 @@ impl ImageReader {
         }
         let name = text(raw)?;
         let wanted = Column::find(&self.wanted, &name).filter(|&at| self.rest != Some(at));
+        wanted.inspect(|&at| self.spellings.note(at, name.as_bytes()));
         let is_hole = wanted.or(self.rest).is_none_or(|at| self.ignored.contains(at));
         self.names.push(Name {
             finder: Finder::new(&[b"\"", raw, b"\""].concat()).into_owned(),

@@ -15,6 +15,7 @@ use super::Offsets;
 use super::client::connect;
 use crate::IngestError;
 use crate::feed::Seen;
+use crate::patch::Spellings;
 use crate::source::resume;
 
 const METADATA_TIMEOUT: Duration = Duration::from_secs(30);
@@ -56,7 +57,7 @@ pub(super) fn keyless(topic: &str) -> IngestError {
 pub fn share_progress(old: &[&Value], partitions: Option<usize>, count: u32) -> Result<Vec<Value>, IngestError> {
     let (mut offsets, mut counts) = (BTreeMap::<String, Offsets>::new(), Counts::from_iter(partitions));
     let mut ids = serde_json::Map::new();
-    let mut seen = Seen::default();
+    let (mut seen, spellings) = (Seen::default(), Spellings::of_shards(old)?);
     for &progress in old {
         for (topic, more) in resume::<BTreeMap<String, Offsets>>(Some(progress), "topics")? {
             offsets.entry(topic).or_default().extend(more);
@@ -75,7 +76,7 @@ pub fn share_progress(old: &[&Value], partitions: Option<usize>, count: u32) -> 
     let progress = |shard: Shard| {
         let mut offsets = offsets.clone();
         offsets.values_mut().for_each(|offsets| offsets.retain(|&partition, _| shard.owns(partition as u64)));
-        json!({"topics": offsets, "topic_ids": ids, COUNTS: counts, "seen": seen})
+        spellings.added_to(json!({"topics": offsets, "topic_ids": ids, COUNTS: counts, "seen": seen}))
     };
     Ok(Shard::all(count).map(progress).collect())
 }

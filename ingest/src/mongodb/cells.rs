@@ -9,16 +9,19 @@ use afterimage_model::{Column, RowBuilder, Type};
 use super::bson::{Value, kind};
 use crate::json::{Hint, MONGO, read_column, read_key_column};
 use crate::number::Number;
+use crate::patch::has_other_case;
 use crate::scalar;
 
+/// `true` if the value names a struct's field in another letter case.
 #[inline]
-pub(super) fn read_cell(value: Value<'_>, column: &Column, out: &mut RowBuilder) -> Result<(), String> {
+pub(super) fn read_cell(value: Value<'_>, column: &Column, out: &mut RowBuilder) -> Result<bool, String> {
     let start = out.as_bytes().len();
     if directly(value, &column.ty, out).is_some() {
-        return Ok(());
+        return Ok(false);
     }
     out.truncate(start);
-    read_column(&value.to_json()?, column, &Hint::None, MONGO, out)
+    let json = value.to_json()?;
+    read_column(&json, column, &Hint::None, MONGO, out).map(|()| has_other_case(&column.ty, &[], &json))
 }
 
 /// As [`read_cell`], but refuses what would give two documents one key.
@@ -26,7 +29,7 @@ pub(super) fn read_cell(value: Value<'_>, column: &Column, out: &mut RowBuilder)
 pub(super) fn read_key_cell(value: Value<'_>, column: &Column, out: &mut RowBuilder) -> Result<(), String> {
     match (value.kind, &column.ty) {
         (kind::OBJECT_ID | kind::STRING, Type::String) | (kind::INT | kind::LONG, Type::Int | Type::BigInt) => {
-            read_cell(value, column, out)
+            read_cell(value, column, out).map(drop)
         }
         _ => read_key_column(&value.to_json()?, column, &Hint::None, MONGO, out),
     }

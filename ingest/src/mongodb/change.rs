@@ -1,14 +1,13 @@
 //! Changes to documents, on their way from the server to the table.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use afterimage_model::time::MILLISECOND;
 use afterimage_model::{Edit, Key, Micros, Position, Probe, Record, Reject};
 
 use super::bson::Value;
 use super::document::DocumentReader;
-use crate::patch::{Action, NOT_HELD, Step, apply};
+use crate::patch::{Action, NOT_HELD, Step, Table, has_other_case};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Op {
@@ -38,15 +37,19 @@ pub(super) struct Change<'a> {
     pub key: Value<'a>,
     /// The document, or an update's description.
     pub body: Value<'a>,
+    /// An updated document as it was some time later, if that was asked for.
+    pub looked_up: Option<Value<'a>>,
 }
 
 /// Changes that lie in one buffer.
 #[derive(Default)]
 pub(super) struct Changes {
     bytes: Vec<u8>,
-    /// Each with the places of its key and its body.
-    entries: Vec<(Header, Range<usize>, Range<usize>)>,
+    entries: Vec<Entry>,
 }
+
+/// A change's header, with the places of its key, its body and what was looked up.
+type Entry = (Header, Range<usize>, Range<usize>, Option<Range<usize>>);
 
 impl Changes {
     pub fn with_capacity(bytes: usize) -> Self {
@@ -60,12 +63,14 @@ impl Changes {
         };
         let body = append(change.body);
         let key = if matches!(change.header.op, Op::Copy | Op::Repair) { body.clone() } else { append(change.key) };
-        self.entries.push((change.header, key, body));
+        let looked_up = change.looked_up.map(append);
+        self.entries.push((change.header, key, body, looked_up));
     }
 
     pub fn get(&self, at: usize) -> Change<'_> {
-        let (header, key, body) = self.entries[at].clone();
-        Change { header, key: Value::document(&self.bytes[key]), body: Value::document(&self.bytes[body]) }
+        let (header, key, body, looked_up) = self.entries[at].clone();
+        let document = |place: Range<usize>| Value::document(&self.bytes[place]);
+        Change { header, key: document(key), body: document(body), looked_up: looked_up.map(document) }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Change<'_>> {
@@ -95,8 +100,10 @@ impl Change<'_> {
                 reader.image(self.body, &key, op == Op::Insert, held)?
             }
             Op::Update => {
-                let (steps, schema, rest) = (steps(self.body)?, Arc::clone(&reader.schema), reader.rest);
-                Edit::Patch(Box::new(move |row| apply(row.ok_or(NOT_HELD)?, &schema.columns, rest, &steps)))
+                let steps = steps(self.body)?;
+                steps.iter().for_each(|step| note_other_case(step, &reader.table));
+                let patch = reader.table.clone().patch(steps, || self.looked_up?.to_json().ok());
+                Edit::Patch(Box::new(move |row| patch(row.ok_or(NOT_HELD)?)))
             }
             Op::Delete => Edit::Delete,
         };
@@ -127,6 +134,16 @@ impl Change<'_> {
         let place = position.map_or_else(|| "snapshot".to_owned(), |position| position.to_string());
         let position = format!("{namespace} {place}");
         Reject { position, reason, record: record.into_bytes(), message_time: Some(time), key, ..Reject::default() }
+    }
+}
+
+/// Spellings are not kept for the fields of structs, so any but the declared one counts as a second.
+fn note_other_case(step: &Step, table: &Table) {
+    let raw = if let Action::Set(raw) = &step.action { &raw[..] } else { &[] };
+    if let Some(at) = table.column(step)
+        && has_other_case(&table.schema.columns[at].ty, &step.path[1..], raw)
+    {
+        table.spellings.note_mixed(at);
     }
 }
 

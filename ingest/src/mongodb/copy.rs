@@ -71,7 +71,8 @@ impl Fetcher {
     fn images(&self, reply: &RawDocument, op: Op) -> Changes {
         let header = Header { op, time: self.progress.time, position: None, transaction: None };
         let mut changes = Changes::with_capacity(reply.as_bytes().len());
-        documents(reply).for_each(|document| changes.push(Change { header, key: document, body: document }));
+        documents(reply)
+            .for_each(|document| changes.push(Change { header, key: document, body: document, looked_up: None }));
         changes
     }
 

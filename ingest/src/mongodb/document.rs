@@ -3,14 +3,14 @@
 //! The hash covers the raw bytes of the fields that a column takes, unless that is ignored.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use afterimage_model::{Column, ColumnSet, Edit, Key, Probe, RowBuilder, Schema, cell, key};
+use afterimage_model::{Column, ColumnSet, Edit, Key, Probe, RowBuilder, cell, key};
 use hashbrown::HashMap;
 
 use super::bson::Value;
 use super::cells::{read_cell, read_key_cell};
 use crate::json::{Json, rest_cell};
+use crate::patch::Table;
 
 /// Documents may use data as names, without end.
 const MAX_KNOWN_NAMES: usize = 16_384;
@@ -18,9 +18,7 @@ const MAX_KNOWN_NAMES: usize = 16_384;
 /// Each thread has its own.
 #[derive(Clone)]
 pub(super) struct DocumentReader {
-    pub schema: Arc<Schema>,
-    /// The column that takes the fields which no other does.
-    pub rest: Option<usize>,
+    pub table: Table,
     ignored: ColumnSet,
     /// Covers all settings that decide which row the bytes mean.
     salt: u64,
@@ -44,12 +42,12 @@ struct Name {
 }
 
 impl DocumentReader {
-    pub fn new(schema: Arc<Schema>, rest: Option<usize>, ignored: ColumnSet) -> Self {
+    pub fn new(table: Table, ignored: ColumnSet) -> Self {
+        let Table { schema, rest, .. } = &table;
         Self {
             salt: xxhash_rust::xxh3::xxh3_64(format!("{schema:?} {rest:?} {ignored:?} BSON").as_bytes()),
             values: vec![None; schema.columns.len()],
-            schema,
-            rest,
+            table,
             ignored,
             names: vec![Name::default()],
             name_ids: HashMap::new(),
@@ -60,7 +58,7 @@ impl DocumentReader {
 
     /// The key in a document, or in an event's `documentKey`.
     pub fn key(&mut self, document: Value<'_>) -> Result<Key, String> {
-        let (column, mut key) = (&self.schema.columns[self.schema.key[0]], Key::new());
+        let (column, mut key) = (&self.table.schema.columns[self.table.schema.key[0]], Key::new());
         self.row.clear();
         read_key_cell(document.get("_id").unwrap_or(Value::NULL), column, &mut self.row)?;
         key::push(&mut key, cell::sequence(self.row.as_bytes()).next().flatten(), &column.ty);
@@ -80,10 +78,14 @@ impl DocumentReader {
             return Ok(Edit::Image { hash, row: None, created });
         }
         self.row.clear();
-        for (at, (column, found)) in self.schema.columns.iter().zip(&self.values).enumerate() {
+        for (at, (column, found)) in self.table.schema.columns.iter().zip(&self.values).enumerate() {
             match found.clone() {
-                Some((kind, span)) => read_cell(Value { kind, bytes: &document.bytes[span] }, column, &mut self.row)?,
-                None if self.rest == Some(at) => self.row.cell(self.rest_of(document)?.as_deref()),
+                Some((kind, span)) => {
+                    if read_cell(Value { kind, bytes: &document.bytes[span] }, column, &mut self.row)? {
+                        self.table.spellings.note_mixed(at);
+                    }
+                }
+                None if self.table.rest == Some(at) => self.row.cell(self.rest_of(document)?.as_deref()),
                 None => self.row.null(),
             }
         }
@@ -139,13 +141,14 @@ impl DocumentReader {
     #[cold]
     fn name_id(&mut self, bytes: &[u8]) -> usize {
         *self.name_ids.entry_ref(bytes).or_insert_with(|| {
-            let columns = &self.schema.columns;
-            let column = Column::find(columns, &String::from_utf8_lossy(bytes)).filter(|&at| self.rest != Some(at));
+            let (columns, rest) = (&self.table.schema.columns, self.table.rest);
+            let column = Column::find(columns, &String::from_utf8_lossy(bytes)).filter(|&at| rest != Some(at));
+            column.inspect(|&at| self.table.spellings.note(at, bytes));
             self.names.push(Name {
                 bytes: bytes.to_vec(),
                 column,
                 exact: column.is_some_and(|at| columns[at].name.as_bytes() == bytes),
-                is_hashed: column.or(self.rest).is_some_and(|at| !self.ignored.contains(at)),
+                is_hashed: column.or(rest).is_some_and(|at| !self.ignored.contains(at)),
                 next: 0,
             });
             self.names.len() - 1

@@ -42,6 +42,8 @@ pub(super) struct Fetcher {
     pub progress: Progress,
     /// The ids of documents to read again, once the stream has reached the present.
     pub repairs: Vec<Bytes>,
+    /// Whether updates come with their documents.
+    pub looks_up: bool,
     pub output: Sender<Fetched>,
     pub warned_at: Option<Instant>,
 }
@@ -154,7 +156,7 @@ impl Fetcher {
             self.warn(&missing);
         }
         // A missing right must show before a long copy, not after it.
-        server.watch(&place).await?;
+        server.watch(&place, self.looks_up).await?;
         let time = time.max(self.progress.time + 1);
         self.progress =
             Progress { place: Some(place), time, identity, copy: Some(Copy::Wanted), ..self.progress.clone() };

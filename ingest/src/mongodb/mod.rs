@@ -42,7 +42,7 @@ use self::moves::Moves;
 use self::progress::{Copy, Place, Progress};
 use self::repairs::Repairs;
 use crate::expiry::LogEnd;
-use crate::patch::NOT_HELD;
+use crate::patch::{NOT_HELD, Spellings, Table};
 use crate::snapshot_from::Includes;
 use crate::source::resume;
 use crate::{Flow, IngestError, Mode, Source, resnapshot};
@@ -72,6 +72,7 @@ struct Running {
     fetched: Receiver<Fetched>,
     since: Instant,
     is_repairing: bool,
+    looks_up: bool,
 }
 
 /// Tells which of Debezium's changes a table with this progress already has.
@@ -119,6 +120,8 @@ impl MongoSource {
         if std::mem::replace(&mut progress.columns, columns) != columns {
             progress.copy_again();
         }
+        let spellings = Spellings::resume(&relation.schema, stored)?;
+        let table = Table { schema: Arc::new(relation.schema.clone()), rest: spec.rest, spellings };
         Ok(Self {
             collection: collection.clone(),
             settings: spec.settings.clone(),
@@ -127,7 +130,7 @@ impl MongoSource {
             progress,
             moves: resume(stored, "moves")?,
             repairs: resume(stored, "repairs")?,
-            reader: DocumentReader::new(Arc::new(relation.schema.clone()), spec.rest, spec.ignored.clone()),
+            reader: DocumentReader::new(table, spec.ignored.clone()),
             idle_readers: Mutex::default(),
             snapshot_deletes: spec.snapshot_deletes,
         })
@@ -136,17 +139,24 @@ impl MongoSource {
     /// Starts fetching from what the table has taken.
     fn start(&self) -> Running {
         let (output, fetched) = tokio::sync::mpsc::channel(QUEUED_REPLIES);
+        let looks_up = self.needs_documents();
         let fetcher = Fetcher {
             collection: self.collection.clone(),
             settings: self.settings.clone(),
             mode: self.mode,
             progress: self.progress.clone(),
             repairs: self.repairs.due.iter().cloned().collect(),
+            looks_up,
             output,
             warned_at: None,
         };
         std::thread::spawn(move || fetcher.run());
-        Running { fetched, since: Instant::now(), is_repairing: !self.repairs.due.is_empty() }
+        Running { fetched, since: Instant::now(), is_repairing: !self.repairs.due.is_empty(), looks_up }
+    }
+
+    /// Where a column has several spellings, only the document tells what an update does to it.
+    fn needs_documents(&self) -> bool {
+        self.reader.table.spellings.is_any_mixed()
     }
 
     fn take(&mut self, running: &mut Running, table: &mut dyn Target, bytes: usize) -> Result<Flow, IngestError> {
@@ -161,7 +171,12 @@ impl MongoSource {
             match delivery {
                 Delivery::Changes(changes) => {
                     taken += changes.size();
-                    for (change, record) in changes.iter().zip(self.decode(&changes, table).into_iter().flatten()) {
+                    let records = self.decode(&changes, table);
+                    if !running.looks_up && self.needs_documents() {
+                        *running = self.start();
+                        break;
+                    }
+                    for (change, record) in changes.iter().zip(records.into_iter().flatten()) {
                         self.apply(&change, record, table).map_err(IngestError::Table)?;
                     }
                 }
@@ -249,7 +264,8 @@ impl Source for MongoSource {
     }
 
     fn progress(&self) -> Value {
-        serde_json::json!({ "mongodb": self.progress, "moves": self.moves, "repairs": self.repairs })
+        let progress = serde_json::json!({ "mongodb": self.progress, "moves": self.moves, "repairs": self.repairs });
+        self.reader.table.spellings.added_to(progress)
     }
 
     fn backlog(&self) -> Option<u64> {

@@ -6,7 +6,7 @@ use afterimage_model::Micros;
 use afterimage_model::time::MILLISECOND;
 use afterimage_sql::{MongoCollection, Settings};
 use futures::StreamExt;
-use mongodb::bson::{RawArrayBuf, RawDocument, RawDocumentBuf, rawdoc};
+use mongodb::bson::{RawArrayBuf, RawDocument, RawDocumentBuf, cstr, rawdoc};
 use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria};
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use mongodb::{Client, Database};
@@ -155,10 +155,10 @@ impl Server {
             "readConcern": { "level": "snapshot", "atClusterTime": time.timestamp() },
         };
         if part.from == Some(Bytes::max_key()) {
-            command.append(mongodb::bson::cstr!("filter"), stored(&Bytes::max_key())?);
+            command.append(cstr!("filter"), stored(&Bytes::max_key())?);
             return self.cursor(command, batch, None).await;
         }
-        for (name, bound) in [(mongodb::bson::cstr!("min"), &part.from), (mongodb::bson::cstr!("max"), &part.until)] {
+        for (name, bound) in [(cstr!("min"), &part.from), (cstr!("max"), &part.until)] {
             if let Some(bound) = bound {
                 command.append(name, stored(bound)?);
             }
@@ -181,13 +181,13 @@ impl Server {
     }
 
     /// The driver's own change stream copies and deserialises each event, and knows no split ones.
-    pub async fn watch(&self, place: &Place) -> Result<RawBatchCursor, Fault> {
-        let options = match place {
-            Place::Token(token) => rawdoc! { "showExpandedEvents": true, "startAfter": stored(token)? },
-            Place::Through(time) => {
-                rawdoc! { "showExpandedEvents": true, "startAtOperationTime": time.next().timestamp() }
-            }
-        };
+    pub async fn watch(&self, place: &Place, looks_up: bool) -> Result<RawBatchCursor, Fault> {
+        let full_document = if looks_up { "updateLookup" } else { "default" };
+        let mut options = rawdoc! { "showExpandedEvents": true, "fullDocument": full_document };
+        match place {
+            Place::Token(token) => options.append(cstr!("startAfter"), stored(token)?),
+            Place::Through(time) => options.append(cstr!("startAtOperationTime"), time.next().timestamp()),
+        }
         let command = rawdoc! {
             "aggregate": self.name(),
             "pipeline": [{ "$changeStream": options }, { "$changeStreamSplitLargeEvent": {} }],

@@ -34,6 +34,7 @@ struct Event<'a> {
     identity: Option<&'a [u8]>,
     key: Value<'a>,
     body: Value<'a>,
+    looked_up: Option<Value<'a>>,
     transaction: Option<u64>,
 }
 
@@ -60,7 +61,7 @@ impl Fetcher {
         if goal.is_some_and(|goal| place == Place::Through(goal)) {
             return Ok(Stop::AtGoal);
         }
-        let mut cursor = server.watch(&place).await?;
+        let mut cursor = server.watch(&place, self.looks_up).await?;
         let (mut gathered, mut fragments, mut idle_token_at) = (Gathered::default(), Vec::new(), Instant::now());
         loop {
             let reply = server.next(&mut cursor).await?;
@@ -183,7 +184,8 @@ impl<'a> Event<'a> {
     /// Of two members with one name the last counts, so a joined event has its last fragment's token.
     fn parse(raw: Value<'a>) -> Result<Self, Fault> {
         let [mut token, mut operation, mut cluster_time, mut wall_time] = [Value::NULL; 4];
-        let [mut key, mut body, mut identity, mut session, mut number] = [Value::NULL; 5];
+        let [mut key, mut identity, mut session, mut number] = [Value::NULL; 4];
+        let (mut document, mut description) = (None, None);
         for (name, value) in raw.fields() {
             match name {
                 b"_id" => token = value,
@@ -191,7 +193,8 @@ impl<'a> Event<'a> {
                 b"clusterTime" => cluster_time = value,
                 b"wallTime" => wall_time = value,
                 b"documentKey" => key = value,
-                b"fullDocument" | b"updateDescription" if value != Value::NULL => body = value,
+                b"fullDocument" if value != Value::NULL => document = Some(value),
+                b"updateDescription" if value != Value::NULL => description = Some(value),
                 b"collectionUUID" => identity = value,
                 b"lsid" => session = value,
                 b"txnNumber" => number = value,
@@ -206,7 +209,8 @@ impl<'a> Event<'a> {
             time: wall_time.integer().ok_or_else(|| Fault::lacks("wallTime"))?.saturating_mul(MILLISECOND),
             identity: identity.binary().filter(|_| key != Value::NULL).map(|(_, uuid)| uuid),
             key,
-            body: if body == Value::NULL { key } else { body },
+            body: description.or(document).unwrap_or(key),
+            looked_up: description.and(document),
             transaction: number.integer().map(hash),
         })
     }
@@ -214,14 +218,14 @@ impl<'a> Event<'a> {
 
 impl Gathered {
     fn add(&mut self, event: &Event<'_>, op: Op) {
-        let Event { token, cluster_time, time, key, body, transaction, .. } = *event;
+        let Event { token, cluster_time, time, key, body, looked_up, transaction, .. } = *event;
         if transaction.is_none() || cluster_time != self.open_at {
             self.close();
         }
         self.open_at = cluster_time;
         let unsent = if transaction.is_some() { &mut self.open } else { &mut self.whole };
         let header = Header { op, time, position: Some(cluster_time.position()), transaction };
-        unsent.changes.push(Change { header, key, body });
+        unsent.changes.push(Change { header, key, body, looked_up });
         unsent.note(token.bytes, time);
     }
 

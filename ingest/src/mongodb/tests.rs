@@ -16,6 +16,7 @@ use super::document::DocumentReader;
 use super::infer::Shape;
 use crate::Feed;
 use crate::json::{Hint, MONGO, read_column};
+use crate::patch::{Spellings, Table};
 
 fn table(columns: &str) -> afterimage_sql::Table {
     let text = format!("SET 'mongodb.url' = 'x'; CREATE TABLE t ({columns}) WITH (MONGODB_COLLECTION = 'a.b');");
@@ -24,6 +25,10 @@ fn table(columns: &str) -> afterimage_sql::Table {
 
 fn schema(columns: &str) -> Arc<Schema> {
     Arc::new(table(columns).relation.schema)
+}
+
+fn reader(schema: Arc<Schema>, ignored: ColumnSet) -> DocumentReader {
+    DocumentReader::new(Table { schema, rest: None, spellings: Spellings::default() }, ignored)
 }
 
 fn bytes(document: &Document) -> Vec<u8> {
@@ -36,7 +41,7 @@ fn decimal(text: &str) -> Bson {
 
 fn change<'a>(op: Op, key: &'a [u8], body: &'a [u8]) -> Change<'a> {
     let header = Header { op, time: 5_000, position: None, transaction: None };
-    Change { header, key: Value::document(key), body: Value::document(body) }
+    Change { header, key: Value::document(key), body: Value::document(body), looked_up: None }
 }
 
 fn shown(row: &Row, schema: &Schema) -> serde_json::Value {
@@ -99,7 +104,7 @@ fn every_value_gives_the_cell_that_it_gives_through_debezium() {
                 (bytes(&doc! {"v": value}), RowBuilder::default(), RowBuilder::default());
             let native = read_cell(Value::document(&document).get("v").unwrap(), &schema.columns[1], &mut ours);
             let through = read_column(debezium.as_bytes(), &schema.columns[1], &Hint::None, MONGO, &mut theirs);
-            let native = native.ok().map(|()| ours.finish());
+            let native = native.ok().map(|_| ours.finish());
             assert_eq!(native, through.ok().map(|()| theirs.finish()), "{debezium} as {ty}");
             fitted += usize::from(native.is_some());
         }
@@ -117,8 +122,7 @@ impl Probe for Held {
 
 #[test]
 fn only_declared_fields_that_are_not_ignored_make_a_document_new() {
-    let mut reader =
-        DocumentReader::new(schema("_id INT PRIMARY KEY, a INT, synced INT"), None, ColumnSet::from_iter([2]));
+    let mut reader = reader(schema("_id INT PRIMARY KEY, a INT, synced INT"), ColumnSet::from_iter([2]));
     let mut read = |document: Document, held| {
         let document = bytes(&document);
         match change(Op::Replace, &document, &document).record(&mut reader, Some(&Held(held))).unwrap().edit {
@@ -136,7 +140,7 @@ fn only_declared_fields_that_are_not_ignored_make_a_document_new() {
 fn damaged_bytes_are_refused_without_a_panic() {
     let fields = values().into_iter().enumerate().map(|(at, (value, _))| (format!("f{at}"), value));
     let whole = bytes(&doc! {"_id": 1, "v": fields.collect::<Document>()});
-    let mut reader = DocumentReader::new(schema("_id INT PRIMARY KEY, v JSON"), None, ColumnSet::default());
+    let mut reader = reader(schema("_id INT PRIMARY KEY, v JSON"), ColumnSet::default());
     for at in 4..whole.len() {
         let cut = change(Op::Insert, &whole[..at], &whole[..at]);
         assert!(cut.record(&mut reader, None).is_err());
@@ -159,7 +163,7 @@ fn fuzz_bson() {
     let columns =
         "_id INT PRIMARY KEY, n DECIMAL(9,2), t TIMESTAMP, a ARRAY<STRUCT<x DOUBLE>>, m MAP<STRING, STRING>, v JSON";
     let (schema, key, mut held) = (schema(columns), bytes(&doc! {"_id": 1}), None);
-    let mut reader = DocumentReader::new(Arc::clone(&schema), None, ColumnSet::default());
+    let mut reader = reader(Arc::clone(&schema), ColumnSet::default());
     let samples = [typed, doc! {"_id": 1, "v": all}, update].map(|document| bytes(&document));
     afterimage_fuzz::fuzz(4_000, &samples, &[], |input| {
         _ = Shape::default().add(Value::document(input));

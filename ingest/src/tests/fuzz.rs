@@ -209,7 +209,8 @@ fn avro_table(format: &str, schema: &[u8]) -> Option<Checked> {
     );
     let table = Pipeline::parse(&text, ".".as_ref(), &|_| None).unwrap().tables.remove(0);
     let Body::Source(spec) = &table.body else { panic!("t is a source") };
-    let decoder = decoders(&table.relation.schema, spec, Catalog::of(spec).ok()?.as_ref()).unwrap()();
+    let decoder =
+        decoders(&table.relation.schema, spec, Catalog::of(spec).ok()?.as_ref(), &Spellings::default()).unwrap()();
     Some(Checked::new(Table { schema: table.relation.schema, decoder, hashes: Hashes::default() }))
 }
 

@@ -9,6 +9,7 @@ use afterimage_sql::{Body, Pipeline};
 use serde_json::{Value, json};
 
 use crate::decoder::{Decoder, Event, Message, decoders};
+use crate::patch::Spellings;
 
 const DEBEZIUM: &str = "VALUE_FORMAT = 'DEBEZIUM_JSON'";
 const JSON: &str = "VALUE_FORMAT = 'JSON'";
@@ -33,7 +34,7 @@ impl Table {
         let text = format!("CREATE TABLE t ({columns}) WITH (FILE = 't', {options});");
         let table = Pipeline::parse(&text, ".".as_ref(), &|_| None).unwrap().tables.remove(0);
         let Body::Source(spec) = &table.body else { panic!("t is a source") };
-        let decoder = decoders(&table.relation.schema, spec, None).unwrap()();
+        let decoder = decoders(&table.relation.schema, spec, None, &Spellings::default()).unwrap()();
         Self { schema: table.relation.schema, decoder, hashes: Hashes::default() }
     }
 

@@ -85,6 +85,67 @@ fn partial_updates_end_at_the_row_that_a_copy_gives() {
 
 #[test]
 #[ignore = "needs tests/servers"]
+fn updates_to_fields_that_differ_only_in_case_end_at_the_row_that_a_copy_gives() {
+    let top = vec![
+        (doc! {"price": 1}, doc! {"$set": {"Price": 2}}, json!([1, null])),
+        (doc! {"price": 1}, doc! {"$set": {"PRICE": 2, "price": 3}}, json!([3, null])),
+        (doc! {"price": 1}, doc! {"$rename": {"price": "Price"}}, json!([1, null])),
+    ];
+    let inside = vec![
+        (doc! {"d": [{"n": 1, "N": 2}]}, doc! {"$unset": {"d.0.n": 1}}, json!([null, 2])),
+        (doc! {"d": [{"n": 1, "N": 2}]}, doc! {"$set": {"d.0.N": 3}}, json!([null, 1])),
+        (doc! {"d": [{"N": 2}]}, doc! {"$set": {"d.0.N": 3}}, json!([null, 3])),
+    ];
+    // The first rival is met in an update, or in the copy.
+    for cases in [top, inside] {
+        let mongo = Mongo::shared();
+        let scratch = mongo.scratch("(_id INT PRIMARY KEY, price INT, d ARRAY<STRUCT<n INT>>)", "");
+        mongo.insert((0..).zip(&cases).map(|(id, case)| doc! {"_id": id}.into_iter().chain(case.0.clone()).collect()));
+        scratch.run_once(0);
+        (0..).zip(&cases).for_each(|(id, case)| mongo.update(id, case.1.clone()));
+        scratch.run_once(0);
+        let expected: serde_json::Value = cases.into_iter().map(|case| case.2).collect();
+        assert_eq!(scratch.rows("SELECT price, d[1]->n FROM items ORDER BY _id"), expected);
+    }
+}
+
+#[test]
+fn debezium_updates_to_fields_that_differ_only_in_case_go_by_the_document_or_are_set_aside() {
+    let scratch = Scratch::new(
+        "CREATE TABLE items (_id INT PRIMARY KEY, price INT, Stock INT, d STRUCT<n INT>)
+         WITH (FILE = 'log', VALUE_FORMAT = 'DEBEZIUM_JSON');",
+    );
+    let cases = [
+        (r#""price":1,"Price":2"#, r#""Price":3"#, None, Some(r#""price":1,"Price":3"#), json!([1, null, null])),
+        (r#""price":1,"Price":2"#, "", Some("price"), Some(r#""Price":2"#), json!([2, null, null])),
+        (r#""PRICE":1"#, r#""Price":2"#, None, Some(r#""PRICE":1,"Price":2"#), json!([1, null, null])),
+        // The document is from later on, so it gives no value where it need not.
+        (r#""Price":1"#, r#""Price":2"#, None, Some(r#""Price":9"#), json!([2, null, null])),
+        (r#""d":{"n":1}"#, r#""d.N":2"#, None, Some(r#""d":{"n":1,"N":2}"#), json!([null, null, 1])),
+        (r#""Price":1"#, r#""price":2"#, Some("Price"), None, json!([2, null, null])),
+        (r#""stock":1"#, r#""stock":2"#, None, None, json!([null, 2, null])),
+        (r#""price":1"#, r#""Price":2"#, None, None, json!([1, null, null])),
+    ];
+    let document = |id: usize, fields: &str| format!(r#"{{"_id":{id},{fields}}}"#);
+    for (id, case) in cases.iter().enumerate() {
+        scratch.append("log", format!("{}\n", json!({"op": "c", "after": document(id, case.0)})));
+    }
+    scratch.run_once(0);
+    for (id, (_, set, removed, after, _)) in cases.iter().enumerate() {
+        let description = json!({"updatedFields": format!("{{{set}}}"), "removedFields": removed.as_slice()});
+        let (filter, after) = (json!({"_id": id}).to_string(), after.map(|fields| document(id, fields)));
+        let event = json!({"op": "u", "filter": filter, "after": after, "updateDescription": description});
+        scratch.append("log", format!("{event}\n"));
+    }
+    scratch.run_once(3);
+    scratch.call(&["retry", "pipeline.sql"]);
+    let expected: serde_json::Value = cases.into_iter().map(|case| case.4).collect();
+    assert_eq!(scratch.rows("SELECT price, stock, d->n FROM items ORDER BY _id"), expected);
+    assert_eq!(scratch.rows("SELECT position FROM system.rejects"), json!([["log:16"]]));
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
 fn a_copy_in_parts_and_turns_passes_from_one_type_of_id_to_the_next() {
     let ids = |at: i32| {
         let (text, date) = (format!("{}{at}", ["a", "B", "c"][at as usize % 3]), DateTime::from_millis(at.into()));

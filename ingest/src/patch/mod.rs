@@ -1,11 +1,17 @@
 //! Applies the steps of a MongoDB update to a held row, whether they come from the server or through Debezium.
 //! The held value's type says what a path means.
 
+mod rivals;
+mod spellings;
+
 use std::collections::BTreeMap;
 use std::iter::repeat;
+use std::sync::Arc;
 
-use afterimage_model::{Column, Row, RowBuilder, Type, cell};
+use afterimage_model::{Column, Row, RowBuilder, Schema, Type, cell};
 
+pub(crate) use self::rivals::has_other_case;
+pub(crate) use self::spellings::Spellings;
 use crate::json::{Hint, Json, MONGO, read_value, rest_cell};
 
 /// Why an update is refused when there is nothing to apply it to.
@@ -13,6 +19,15 @@ pub(crate) const NOT_HELD: &str = "it updates part of a row that is not held; lo
 
 /// The nulls that one update may add to arrays. MongoDB allows 1,500,000 for an array, which all but fill a document.
 const MAX_PADDING: usize = 2_000_000;
+
+/// What a document's fields go to.
+#[derive(Clone)]
+pub(crate) struct Table {
+    pub schema: Arc<Schema>,
+    /// The column that takes the fields which no other does.
+    pub rest: Option<usize>,
+    pub spellings: Spellings,
+}
 
 pub(crate) struct Step {
     pub path: Vec<String>,
@@ -45,26 +60,52 @@ struct Editor<'a> {
     padding_left: &'a mut usize,
 }
 
-pub(crate) fn apply(row: &Row, columns: &[Column], rest: Option<usize>, steps: &[Step]) -> Result<Row, String> {
-    let (mut changed, mut padding_left) = (BTreeMap::<usize, Value>::new(), MAX_PADDING);
-    for Step { path, action } in steps {
-        let declared = path.first().and_then(|name| Column::find(columns, name)).filter(|&at| rest != Some(at));
-        let Some((at, inside)) = declared.map(|at| (at, &path[1..])).or(rest.map(|at| (at, &path[..]))) else {
-            continue;
-        };
-        let value = changed.entry(at).or_insert_with(|| Value::of(row.cell(at)));
-        let edited = Editor { action, padding_left: &mut padding_left }.edit(value, &columns[at].ty, inside);
-        edited.map_err(|reason| format!("{}: {reason}", path.join(".")))?;
-    }
-    let mut out = RowBuilder::default();
-    for (at, cell) in row.cells().enumerate() {
-        match changed.remove(&at) {
-            Some(Value::Json(Json::Object(fields))) if rest == Some(at) => out.cell(rest_cell(fields).as_deref()),
-            Some(value) => out.cell(value.into_cell().as_deref()),
-            None => out.cell(cell),
+impl Table {
+    /// What makes the updated row of a held one. `document` looks up the updated document, as extended JSON.
+    pub fn patch(
+        self,
+        mut steps: Vec<Step>,
+        document: impl FnOnce() -> Option<Vec<u8>>,
+    ) -> impl Fn(&Row) -> Result<Row, String> + Send + Sync + 'static {
+        let unchecked = self.settle(&mut steps, document);
+        // Only when it is applied have all earlier records been decoded.
+        move |row| match unchecked.iter().find(|&&at| self.spellings.is_mixed(at)) {
+            Some(&at) => Err(format!(
+                "documents spell {} in several letter cases, and without the whole document it is not known whether \
+                 the update's field is the column's; for Debezium, set capture.mode = change_streams_update_full",
+                self.schema.columns[at].name
+            )),
+            None => self.apply(row, &steps),
         }
     }
-    Ok(out.finish())
+
+    /// The declared column that a step is to.
+    pub fn column(&self, step: &Step) -> Option<usize> {
+        Column::find(&self.schema.columns, step.path.first()?).filter(|&at| self.rest != Some(at))
+    }
+
+    fn apply(&self, row: &Row, steps: &[Step]) -> Result<Row, String> {
+        let (columns, rest) = (&self.schema.columns, self.rest);
+        let (mut changed, mut padding_left) = (BTreeMap::<usize, Value>::new(), MAX_PADDING);
+        for step @ Step { path, action } in steps {
+            let declared = self.column(step);
+            let Some((at, inside)) = declared.map(|at| (at, &path[1..])).or(rest.map(|at| (at, &path[..]))) else {
+                continue;
+            };
+            let value = changed.entry(at).or_insert_with(|| Value::of(row.cell(at)));
+            let edited = Editor { action, padding_left: &mut padding_left }.edit(value, &columns[at].ty, inside);
+            edited.map_err(|reason| format!("{}: {reason}", path.join(".")))?;
+        }
+        let mut out = RowBuilder::default();
+        for (at, cell) in row.cells().enumerate() {
+            match changed.remove(&at) {
+                Some(Value::Json(Json::Object(fields))) if rest == Some(at) => out.cell(rest_cell(fields).as_deref()),
+                Some(value) => out.cell(value.into_cell().as_deref()),
+                None => out.cell(cell),
+            }
+        }
+        Ok(out.finish())
+    }
 }
 
 impl Value {
