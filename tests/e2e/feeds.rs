@@ -264,3 +264,20 @@ fn a_single_run_leaves_what_is_still_being_written() {
         assert_eq!(scratch.rows("SELECT id, n FROM versions('t') ORDER BY id"), json!([[1, 1], [2, 25]]), "{options}");
     }
 }
+
+#[test]
+fn files_that_stay_in_the_folder_cost_a_commit_little_and_are_read_once() {
+    let scratch = Scratch::new(&pipeline(COMPLETE_CSV));
+    let deliver = |day: usize| scratch.write(&format!("acme-2026-{day:04}.csv"), format!("sku,price\na,{day}\n"));
+    (1..=1_000).for_each(deliver);
+    scratch.run_once(0);
+    let newest = glob::glob(&scratch.path("data/commits/*.json").to_string_lossy()).unwrap().last().unwrap().unwrap();
+    let manifest: Value = serde_json::from_slice(&std::fs::read(newest).unwrap()).unwrap();
+    let progress = manifest["commit"]["checkpoint"]["sources"].as_object().unwrap().values().next().unwrap();
+    assert!(progress["files"].as_object().unwrap().len() <= 64);
+    assert!(progress["packed_files"].as_str().unwrap().len() < 50 * (1_000 - 64));
+
+    deliver(0);
+    assert!(scratch.run_once(0).contains(" 1 read"));
+    assert_eq!(scratch.rows("SELECT count(*) FROM versions('feed')"), json!([[1_001]]));
+}

@@ -1,4 +1,4 @@
-//! Which files are due, how far each has been read, and whether what was read is still there.
+//! Which files are due, and whether what was read of them is still there.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, Metadata};
@@ -8,9 +8,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use afterimage_model::time::{self, DAY, Micros};
-use serde::{Deserialize, Serialize};
+use afterimage_model::time;
 
+use super::ledger::{Ledger, Progress};
 use super::lines::Passed;
 use super::pattern::Pattern;
 use super::records::Shape;
@@ -22,15 +22,13 @@ use crate::{IngestError, Mode};
 const SAMPLE_BYTES: u64 = 32 << 10;
 /// Enough of a file's start to tell its kind.
 const START_BYTES: u64 = 256;
-/// A file that has been gone for this long is forgotten, so that commits do not grow with every delivery.
-const REMEMBERED: Micros = 7 * DAY;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Listing {
     pattern: Pattern,
     shape: Arc<Shape>,
     mode: Mode,
-    progress: BTreeMap<String, Progress>,
+    progress: Ledger,
     seen: BTreeMap<String, Seen>,
     /// The sizes of the files that have more to read now.
     unread: BTreeMap<String, u64>,
@@ -60,29 +58,8 @@ struct Seen {
     must_settle: bool,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Progress {
-    /// How much of the file `fingerprint` is of. Plain lines have been read up to there.
-    pub offset: u64,
-    pub lines: u64,
-    pub fingerprint: u64,
-    /// There was more to do.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub partial: bool,
-    /// Of other files: how much of their text has been read, and their time then.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub text: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub modified: Option<i64>,
-    /// Under `COMPLETE_BY`, a hash of all the file's bytes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub digest: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub gone_since: Option<Micros>,
-}
-
 impl Listing {
-    pub fn new(pattern: Pattern, shape: Arc<Shape>, progress: BTreeMap<String, Progress>, mode: Mode) -> Self {
+    pub fn new(pattern: Pattern, shape: Arc<Shape>, progress: Ledger, mode: Mode) -> Self {
         let (seen, unread) = Default::default();
         let interrupted =
             progress.iter().find(|(_, it)| it.partial && it.digest.is_some()).map(|(name, _)| name.clone());
@@ -109,7 +86,7 @@ impl Listing {
         if let Some((name, _)) = self.progress.iter().find(|(name, progress)| progress.partial && self.is_gone(name)) {
             return Err(IngestError::Gap(format!("{name} is gone before all of it was read; put it back")));
         }
-        if names.is_empty() && self.progress.is_empty() && self.mode == Mode::Once {
+        if names.is_empty() && self.progress.iter().next().is_none() && self.mode == Mode::Once {
             return Err(IngestError::Setup(format!("no file matches {}", self.pattern)));
         }
         self.forget_gone(&names);
@@ -144,11 +121,8 @@ impl Listing {
         if names.is_empty() {
             return;
         }
-        let (now, is_there) = (time::now(), |name: &String| names.binary_search(name).is_ok());
-        self.progress.retain(|name, progress| {
-            progress.gone_since = progress.gone_since.or(Some(now)).filter(|_| !is_there(name));
-            progress.gone_since.is_none_or(|since| now - since < REMEMBERED)
-        });
+        let is_there = |name: &String| names.binary_search(name).is_ok();
+        self.progress.forget_gone(is_there, time::now());
         self.seen.retain(|name, _| is_there(name));
     }
 
@@ -212,7 +186,8 @@ impl Listing {
 
     /// The file to read next. No other may come between the halves of a complete one.
     pub fn next(&self) -> Option<&String> {
-        let is_due = |name: &&String| self.unread.contains_key(*name) && self.progress[*name].partial;
+        let is_due =
+            |name: &&String| self.unread.contains_key(*name) && self.progress.get(name).is_some_and(|it| it.partial);
         self.interrupted.as_ref().filter(is_due).or_else(|| self.unread.keys().next())
     }
 
@@ -259,7 +234,7 @@ impl Listing {
             self.unread.remove(name);
             self.seen.get_mut(name).into_iter().for_each(|seen| seen.is_due = false);
         }
-        self.progress.insert(name.to_owned(), progress);
+        self.progress.insert(name, progress);
     }
 
     /// Leaves the rest of a file until it changes or has settled.
@@ -277,13 +252,14 @@ impl Listing {
 
     /// Takes the fingerprint of what has been read of `file`.
     pub fn seal(&mut self, name: &str, file: &File) -> Result<(), IngestError> {
-        if let Some(progress) = self.progress.get_mut(name) {
-            progress.fingerprint = fingerprint(file, progress.offset).map_err(|cause| failed(name, cause))?;
+        if let Some(progress) = self.progress.get(name).cloned() {
+            let fingerprint = fingerprint(file, progress.offset).map_err(|cause| failed(name, cause))?;
+            self.progress.insert(name, Progress { fingerprint, ..progress });
         }
         Ok(())
     }
 
-    pub fn progress(&self) -> &BTreeMap<String, Progress> {
+    pub fn progress(&self) -> &Ledger {
         &self.progress
     }
 }

@@ -4,6 +4,7 @@
 
 mod census;
 mod kcat;
+mod ledger;
 mod lines;
 mod listing;
 mod pattern;
@@ -22,6 +23,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde_json::Value;
 
+use self::ledger::Ledger;
 use self::lines::Stretch;
 use self::listing::{Kind, Listing};
 pub(crate) use self::pattern::Pattern;
@@ -29,7 +31,6 @@ use self::reading::{Reading, Tools};
 use self::records::Envelope;
 pub(crate) use self::records::Shape;
 use crate::feed::{BATCH_BYTES, Batch, Feed};
-use crate::source::resume;
 use crate::{Flow, IngestError, Mode, Source};
 
 /// Keeps the number of open files small.
@@ -73,7 +74,7 @@ impl FileSource {
         mode: Mode,
     ) -> Result<Self, IngestError> {
         let shape = Arc::new(shape);
-        let listing = Listing::new(pattern, Arc::clone(&shape), resume(progress, "files")?, mode);
+        let listing = Listing::new(pattern, Arc::clone(&shape), Ledger::resume(progress)?, mode);
         Ok(Self { listing, shape, feed, mode, reading: None, spares: Spares::default() })
     }
 
@@ -162,7 +163,7 @@ impl Source for FileSource {
     }
 
     fn progress(&self) -> Value {
-        self.feed.progress("files", self.listing.progress())
+        self.listing.progress().stored(|member, recent| self.feed.progress(member, recent))
     }
 
     fn backlog(&self) -> Option<u64> {

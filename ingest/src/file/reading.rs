@@ -15,7 +15,8 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::Spares;
 use super::census::{Census, Comparison, Lacking, Named};
-use super::listing::{Kind, Listing, Progress, fingerprint};
+use super::ledger::Progress;
+use super::listing::{Kind, Listing, fingerprint};
 use super::records::{Place, Records, Shape};
 use super::settled::Stamp;
 use super::sorter::{Section, Sorted};
