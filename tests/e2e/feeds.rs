@@ -281,3 +281,16 @@ fn files_that_stay_in_the_folder_cost_a_commit_little_and_are_read_once() {
     assert!(scratch.run_once(0).contains(" 1 read"));
     assert_eq!(scratch.rows("SELECT count(*) FROM versions('feed')"), json!([[1_001]]));
 }
+
+#[test]
+fn a_file_whose_name_is_not_utf8_is_read_once() {
+    use std::os::unix::ffi::OsStrExt;
+    let scratch = Scratch::new(&pipeline("VALUE_FORMAT = 'CSV'"));
+    let names: [&[u8]; 3] = [b"acme-\x93\x92.csv", b"acme-\x93\x93.csv", "acme-\u{fffd}93\u{fffd}92.csv".as_bytes()];
+    for (at, name) in names.into_iter().enumerate() {
+        std::fs::write(scratch.path(std::ffi::OsStr::from_bytes(name)), format!("sku\n{at}\n")).unwrap();
+    }
+    scratch.run_once(0);
+    assert_eq!(scratch.rows(ALL), json!([["acme", "0", null], ["acme", "1", null], ["acme", "2", null]]));
+    assert!(scratch.run_once(0).contains(" 0 read"));
+}

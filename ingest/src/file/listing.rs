@@ -93,7 +93,7 @@ impl Listing {
         // A file that waits holds up the later ones that may have the same keys.
         let mut waiting = BTreeSet::new();
         for name in &names {
-            let Some(metadata) = self.pattern.folder.join(name).metadata().ok().filter(Metadata::is_file) else {
+            let Some(metadata) = self.pattern.path(name).metadata().ok().filter(Metadata::is_file) else {
                 continue;
             };
             if self.seen.get(name).is_none_or(|seen| seen.stamp != Stamp::of(&metadata)) {
@@ -162,7 +162,7 @@ impl Listing {
 
     /// Whether a file that has been seen is no longer being written, as far as that can be told.
     pub fn is_settled(&self, name: &str) -> bool {
-        let is_open = || File::open(self.pattern.folder.join(name)).is_ok_and(has_writer);
+        let is_open = || File::open(self.pattern.path(name)).is_ok_and(has_writer);
         match self.mode {
             Mode::Tail => self.seen[name].unchanged_since.elapsed() >= self.shape.spec.files.settle_time && !is_open(),
             Mode::Once if is_open() => {
@@ -177,7 +177,7 @@ impl Listing {
     }
 
     pub fn is_gone(&self, name: &str) -> bool {
-        !self.pattern.folder.join(name).exists()
+        !self.pattern.path(name).exists()
     }
 
     pub fn seen(&self, name: &str) -> (Stamp, Kind) {
@@ -202,7 +202,7 @@ impl Listing {
     /// Opens a file, having checked that it still starts with what was read. One that holds a group's whole
     /// content may be replaced, and so may one of which nothing was taken.
     pub fn open(&self, name: &str) -> Result<File, IngestError> {
-        let file = File::open(self.pattern.folder.join(name)).map_err(|cause| failed(name, cause))?;
+        let file = File::open(self.pattern.path(name)).map_err(|cause| failed(name, cause))?;
         let is_binding = |progress: &&Progress| self.shape.spec.files.complete_by.is_none() && progress.text != Some(0);
         let Some(progress) = self.progress.get(name).filter(is_binding) else { return Ok(file) };
         match fingerprint(&file, progress.offset) {
