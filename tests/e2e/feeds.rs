@@ -294,3 +294,14 @@ fn a_file_whose_name_is_not_utf8_is_read_once() {
     assert_eq!(scratch.rows(ALL), json!([["acme", "0", null], ["acme", "1", null], ["acme", "2", null]]));
     assert!(scratch.run_once(0).contains(" 0 read"));
 }
+
+#[test]
+fn an_edit_in_the_middle_of_a_file_that_was_read_is_a_gap() {
+    let scratch = Scratch::new(&pipeline("VALUE_FORMAT = 'CSV'"));
+    let title = "x".repeat(100_000);
+    let write = |price: u32| scratch.write("acme-1.csv", format!("sku,title,price\na,{title},{price}\nb,{title},1\n"));
+    write(1);
+    scratch.run_once(0);
+    write(2);
+    assert!(scratch.run_once(1).contains("acme-1.csv was rewritten"));
+}

@@ -18,7 +18,9 @@ use super::settled::{Stamp, age, has_writer};
 use super::text::{Compression, encoding_of, start_of};
 use crate::{IngestError, Mode};
 
-/// A fingerprint covers this much at either end of what has been read.
+/// A fingerprint covers all that has been read, up to this much. It is taken again whenever the file grows.
+const WHOLE_BYTES: u64 = 4 << 20;
+/// Of more, it covers this much at either end.
 const SAMPLE_BYTES: u64 = 32 << 10;
 /// Enough of a file's start to tell its kind.
 const START_BYTES: u64 = 256;
@@ -269,8 +271,7 @@ fn failed(name: &str, cause: io::Error) -> IngestError {
 }
 
 pub(super) fn fingerprint(file: &File, length: u64) -> io::Result<u64> {
-    let head = length.min(SAMPLE_BYTES);
-    let tail = (length - head).min(SAMPLE_BYTES);
+    let (head, tail) = if length <= WHOLE_BYTES { (length, 0) } else { (SAMPLE_BYTES, SAMPLE_BYTES) };
     let mut sample = vec![0; (head + tail) as usize];
     file.read_exact_at(&mut sample[..head as usize], 0)?;
     file.read_exact_at(&mut sample[head as usize..], length - tail)?;
