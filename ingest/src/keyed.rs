@@ -60,6 +60,9 @@ impl KeyReader {
             (KeyFormat::Delimited, _) => csv::read_key(key, self.delimiter, &self.schema, &mut self.cells)?,
             (KeyFormat::Kafka, &[at]) => match &self.schema.columns[at].ty {
                 Type::String if key.starts_with(&[0]) => return Err("it is no text; is it Avro?".into()),
+                Type::BigInt | Type::Double | Type::Timestamp { .. } if key.iter().all(u8::is_ascii_digit) => {
+                    return Err("it is a number in digits, not in binary; is it JSON?".into());
+                }
                 ty => primitive::read(key, ty, &mut self.cells)?,
             },
             (KeyFormat::Kafka, _) => return Err("the KAFKA format holds only one column".into()),

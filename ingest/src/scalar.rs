@@ -122,7 +122,7 @@ pub(crate) fn bits(value: &[u8], ty: &Type, out: &mut RowBuilder) -> Fit {
 
 /// Of 16 bytes.
 pub(crate) fn uuid_text(bytes: &[u8]) -> String {
-    [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group])).join("-")
+    uuid::Uuid::from_slice(bytes).unwrap_or_default().to_string()
 }
 
 /// Microseconds since 1970. An integer column holds milliseconds, as in ksqlDB.
@@ -142,14 +142,15 @@ pub(crate) fn date(days: i128, ty: &Type, out: &mut RowBuilder) -> Fit {
     match ty {
         Type::Timestamp { .. } => within(days.checked_mul(DAY.into()), ty, out),
         Type::String => as_text(days, &Type::Date, out),
-        _ => within(Some(days), ty, out),
+        _ if *ty == Type::Date || ty.is_integer() => within(Some(days), ty, out),
+        _ => Err(Misfit),
     }
 }
 
 /// A time of day, or one of MySQL's, which runs from -838 to 838 hours.
 pub(crate) fn time_of_day(micros: i128, ty: &Type, out: &mut RowBuilder) -> Fit {
     if *ty != Type::String {
-        return within(Some(micros), ty, out);
+        return within(Some(micros).filter(|_| *ty == Type::Time || ty.is_integer()), ty, out);
     }
     let (seconds, fraction) = (micros.unsigned_abs() / SECOND as u128, micros.unsigned_abs() % SECOND as u128);
     let sign = if micros < 0 { "-" } else { "" };

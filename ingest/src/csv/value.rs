@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use afterimage_model::{RowBuilder, TimePattern, Type};
-use chrono::{Datelike, NaiveDate};
+use chrono::{Datelike, NaiveDate, NaiveDateTime};
 
 use crate::json::{Hint, Json, PLAIN, read_value};
 use crate::number::Number;
@@ -66,8 +66,9 @@ fn fit(
         (Type::Date | Type::Timestamp { .. }, Some(pattern)) => {
             scalar::instant(pattern.parse(text).ok_or(Remedy(" as TIMESTAMP_FORMAT has it"))?.into(), ty, out)?;
         }
-        // No time since 1970 is as few milliseconds as a day's number, or 20260301, would be.
-        (Type::Date | Type::Time | Type::Timestamp { .. }, _) if is_count() && (!habits.is_file || text.len() > 10) => {
+        (Type::Date | Type::Time | Type::Timestamp { .. }, _)
+            if is_count() && !(habits.is_file && may_be_date(text)) =>
+        {
             scalar::numeral(text.as_bytes(), ty, out)?;
         }
         (Type::Date | Type::Timestamp { .. }, _) => scalar::string(text, ty, out)
@@ -89,6 +90,18 @@ fn fit(
         }
     }
     Ok(())
+}
+
+/// Whether digits may be a spreadsheet's number of a day, `20260301` or `20260301090000`, and so no count since 1970.
+fn may_be_date(digits: &str) -> bool {
+    let is_compact =
+        |format| NaiveDateTime::parse_from_str(digits, format).is_ok_and(|at| (1900..2100).contains(&at.year()));
+    match digits.len() {
+        ..=10 => true,
+        12 => is_compact("%Y%m%d%H%M"),
+        14 => is_compact("%Y%m%d%H%M%S"),
+        _ => false,
+    }
 }
 
 /// `2026/3/1 9:05` and the like in ISO 8601. With the year last, day and month cannot be told apart.
@@ -198,6 +211,8 @@ mod tests {
             ("01/02/2026", Type::Date, FILE, "year first"),
             ("01-Mar-26", Type::Date, FILE, "year first"),
             ("46082", Type::Date, FILE, "year first"),
+            ("202603010900", Type::Timestamp { digits: 3 }, FILE, "year first"),
+            ("20260301090000", Type::Timestamp { digits: 3 }, FILE, "year first"),
             ("4.90123E+12", Type::BigInt, FILE, "spreadsheet"),
         ];
         for (field, ty, habits, cause) in cases {

@@ -160,6 +160,19 @@ fn a_schema_decides_how_values_are_spelled() {
 }
 
 #[test]
+fn a_date_or_a_time_of_day_is_not_taken_for_another_kind_of_value() {
+    let fits = |logical: &str, ty: &str| {
+        let fields = [json!({"field": "v", "name": format!("io.debezium.time.{logical}")})];
+        let schema = json!({"fields": [{"field": "after", "fields": fields}]});
+        let event = json!({"schema": schema, "payload": {"op": "c", "after": {"id": 1, "v": 20_000}}});
+        Table::new(&format!("id INT PRIMARY KEY, v {ty}"), DEBEZIUM).image(&event.to_string()).is_ok()
+    };
+    let types = ["DATE", "TIME", "TIMESTAMP", "INT", "DECIMAL(12,2)"];
+    assert_eq!(types.map(|ty| fits("Date", ty)), [true, false, true, true, false]);
+    assert_eq!(types.map(|ty| fits("MicroTime", ty)), [false, true, false, true, false]);
+}
+
+#[test]
 fn both_dialects_of_extended_json_give_one_value() {
     let alike = [
         ("TIMESTAMP", r#"{"$date": -1000}"#, r#"{"$date": {"$numberLong": "-1000"}}"#, "1969-12-31T23:59:59Z"),
@@ -304,6 +317,7 @@ fn delimited_and_kafka_messages_read_as_ksqldb_writes_them() {
     assert_eq!(row_of(columns, delimited, "\0\0\x01\x02", b"\"a,b\",2"), expected);
     assert_eq!(row_of(columns, "FORMAT = 'DELIMITED', VALUE_DELIMITER = 'TAB'", "258", b"a,b\t258\t2"), expected);
     assert!(row_of(columns, delimited, "\0\0\0\x01", b"a,5,2").unwrap_err().contains("lack quotes"));
+    assert!(row_of("v STRING, id BIGINT PRIMARY KEY", delimited, "12345678", b"a").unwrap_err().contains("in digits"));
     assert!(row_of(columns, delimited, "258", b"a,2").unwrap_err().contains("KEY_FORMAT"));
     assert!(row_of(columns, delimited, "\0\0\0\0", b"a").unwrap_err().contains("it has 1 fields"));
     assert_eq!(
