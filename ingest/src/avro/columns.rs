@@ -17,6 +17,15 @@ use crate::plain_json::{DELETED, SOURCE_TIME};
 const BARE_KEY: &str = "ROWKEY";
 const MAX_PRECISION: u64 = 38;
 const MAX_DEPTH: usize = 16;
+/// A column's type may have no more. Named types that use each other multiply, so a short schema can have billions.
+const MAX_PARTS: usize = 16_384;
+
+/// How far one column's type has been worked out.
+#[derive(Default)]
+struct Descent {
+    within: Vec<NodeId>,
+    parts: usize,
+}
 
 /// With no list, all columns are inferred. With a list of only the key, the others are, as in ksqlDB.
 pub(crate) fn infer_columns(spec: &SourceSpec, declared: Option<&Schema>) -> Result<Option<Schema>, IngestError> {
@@ -31,7 +40,7 @@ pub(crate) fn infer_columns(spec: &SourceSpec, declared: Option<&Schema>) -> Res
     let rows = values.iter().filter_map(|value| {
         let root = value.schema.root;
         let row = if spec.format.is_debezium() { value.schema.field(root, "after")? } else { root };
-        Some(columns_of(value, value.schema.fields(row)?, &mut Vec::new()))
+        Some(columns_of(value, value.schema.fields(row)?))
     });
     let Some(columns) = rows.reduce(with_former) else {
         let untold = || wrong("its schema does not describe a row, as MongoDB's never does; list the columns");
@@ -59,8 +68,8 @@ fn key_columns(spec: &SourceSpec) -> Result<Schema, IngestError> {
     let is_avro = spec.spelling.key_format == KeyFormat::Avro;
     let key = is_avro.then(|| versions(spec, spec.spelling.key_schema.as_deref(), subject.as_deref())).transpose()?;
     let columns = key.into_iter().flatten().next().map_or(Vec::new(), |key| match key.schema.fields(key.schema.root) {
-        Some(fields) => columns_of(&key, fields, &mut Vec::new()),
-        None => vec![Column::new(BARE_KEY, type_of(&key, key.schema.root, &mut Vec::new()))],
+        Some(fields) => columns_of(&key, fields),
+        None => vec![Column::new(BARE_KEY, column_type(&key, key.schema.root))],
     });
     Ok(Schema { key: (0..columns.len()).collect(), columns })
 }
@@ -91,18 +100,25 @@ fn with_former(mut columns: Vec<Column>, former: Vec<Column>) -> Vec<Column> {
     columns
 }
 
-fn columns_of(writer: &Writer, fields: &[Field], within: &mut Vec<NodeId>) -> Vec<Column> {
-    fields.iter().map(|field| Column::new(&field.name, type_of(writer, field.node, within))).collect()
+fn columns_of(writer: &Writer, fields: &[Field]) -> Vec<Column> {
+    fields.iter().map(|field| Column::new(&field.name, column_type(writer, field.node))).collect()
+}
+
+fn column_type(writer: &Writer, id: NodeId) -> Type {
+    let mut descent = Descent::default();
+    let ty = type_of(writer, id, &mut descent);
+    if descent.parts > MAX_PARTS { Type::Json } else { ty }
 }
 
 /// A type that holds every value. What no SQL type does, such as a union or a record within itself, is `JSON`.
-fn type_of(writer: &Writer, id: NodeId, within: &mut Vec<NodeId>) -> Type {
+fn type_of(writer: &Writer, id: NodeId, descent: &mut Descent) -> Type {
     let id = writer.schema.non_null(id);
-    if within.contains(&id) || within.len() > MAX_DEPTH {
+    descent.parts += 1;
+    if descent.within.contains(&id) || descent.within.len() > MAX_DEPTH || descent.parts > MAX_PARTS {
         return Type::Json;
     }
     let node = &writer.schema[id];
-    within.push(id);
+    descent.within.push(id);
     let ty = match (&node.kind, writer.hint(id)) {
         (_, Hint::Decimal { scale: scale @ 0..=38 }) => {
             let precision =
@@ -125,15 +141,38 @@ fn type_of(writer: &Writer, id: NodeId, within: &mut Vec<NodeId>) -> Type {
         (Kind::Double, _) => Type::Double,
         (Kind::Bytes | Kind::Fixed(_), _) => Type::Bytes,
         (Kind::Array(item), _) => {
-            match map_entry(writer, *item).filter(|(key, _)| type_of(writer, *key, within) == Type::String) {
-                Some((_, value)) => Type::Map(Box::new(type_of(writer, value, within))),
-                None => Type::Array(Box::new(type_of(writer, *item, within))),
+            match map_entry(writer, *item).filter(|(key, _)| type_of(writer, *key, descent) == Type::String) {
+                Some((_, value)) => Type::Map(Box::new(type_of(writer, value, descent))),
+                None => Type::Array(Box::new(type_of(writer, *item, descent))),
             }
         }
-        (Kind::Map(value), _) => Type::Map(Box::new(type_of(writer, *value, within))),
-        (Kind::Record(fields), _) if !fields.is_empty() => Type::Struct(columns_of(writer, fields, within)),
+        (Kind::Map(value), _) => Type::Map(Box::new(type_of(writer, *value, descent))),
+        (Kind::Record(fields), _) if !fields.is_empty() => {
+            Type::Struct(fields.iter().map(|it| Column::new(&it.name, type_of(writer, it.node, descent))).collect())
+        }
         (Kind::Record(_) | Kind::Union(_), _) => Type::Json,
     };
-    within.pop();
+    descent.within.pop();
     ty
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn named_types_that_multiply_past_the_limit_are_json() {
+        let inferred = |levels: usize| {
+            let schema = (1..=levels).fold(json!({"type": "fixed", "name": "t0", "size": 1}), |inner, level| {
+                let again = (1..10).map(|at| json!({"name": format!("f{at}"), "type": format!("t{}", level - 1)}));
+                let fields: Vec<_> = [json!({"name": "f0", "type": inner})].into_iter().chain(again).collect();
+                json!({"type": "record", "name": format!("t{level}"), "fields": fields})
+            });
+            let writer = Writer::new(afterimage_avro::Schema::parse(&schema.to_string(), &[]).unwrap(), None);
+            column_type(&writer, writer.schema.root)
+        };
+        assert!(matches!([inferred(3), inferred(15)], [Type::Struct(_), Type::Json]));
+    }
 }
