@@ -107,7 +107,8 @@ fn findings(relation: &Relation, spec: &SourceSpec, sample: &Sample) -> Vec<Stri
         lines.push(format!("warning: never found, or always NULL: {never_found}"));
     }
     if spec.format.is_debezium() && sample.has_binlog_positions {
-        lines.push("note: Debezium sends no rows for ADD COLUMN with a default, and by default no TRUNCATE".to_owned());
+        let unsent = "a foreign key's cascade or for ADD COLUMN with a default, and by default no TRUNCATE";
+        lines.push(format!("note: Debezium sends no rows for {unsent}"));
     }
     lines
 }
