@@ -169,6 +169,10 @@ impl Target for Later<'_> {
         self.table.reject(reject);
     }
 
+    fn enter_partition(&mut self, partition: Option<i32>) {
+        self.table.enter_partition(partition);
+    }
+
     fn truncate(&mut self, time: Micros, position: Option<Position>) {
         if !(self.includes)(position, time) {
             self.table.truncate(time, position);

@@ -10,6 +10,7 @@ mod listing;
 mod pattern;
 mod reading;
 mod records;
+mod section;
 mod settled;
 mod sorter;
 mod text;

@@ -6,7 +6,7 @@ use afterimage_model::Schema;
 use afterimage_model::text::write_json_string;
 use afterimage_sql::{FileFormat, SourceSpec, ValueFormat};
 
-use super::sorter::Section;
+use super::section::Section;
 use super::text::{BYTE_ORDER_MARK, Text};
 use super::trouble::Trouble;
 use super::{kcat, lines};

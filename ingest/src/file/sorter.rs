@@ -1,13 +1,12 @@
 //! Sorts any number of keys in bounded memory: full runs go to a temporary file, and are merged when they are read.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::sync::Arc;
 
 use afterimage_model::Key;
 use itertools::Itertools;
+
+use super::section::Section;
 
 const RUN_BYTES: usize = if cfg!(test) { 4 << 10 } else { 8 << 20 };
 
@@ -19,13 +18,6 @@ pub(super) struct Sorter {
     keys: Vec<Key>,
     bytes: usize,
     runs: Vec<Section>,
-}
-
-/// Part of a file, read without moving the file's own position.
-#[derive(Clone)]
-pub(super) struct Section {
-    pub file: Arc<File>,
-    pub range: Range<u64>,
 }
 
 impl Sorter {
@@ -71,15 +63,6 @@ fn read_key(input: &mut impl BufRead) -> io::Result<Option<Key>> {
     input.read_exact(&mut length)?;
     let mut key = Key::from_elem(0, u32::from_le_bytes(length) as usize);
     input.read_exact(&mut key).map(|()| Some(key))
-}
-
-impl Read for Section {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = self.range.end.saturating_sub(self.range.start).min(buffer.len() as u64);
-        let length = self.file.read_at(&mut buffer[..wanted as usize], self.range.start)?;
-        self.range.start += length as u64;
-        Ok(length)
-    }
 }
 
 #[cfg(test)]

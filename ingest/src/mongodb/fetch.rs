@@ -11,6 +11,7 @@ use super::fault::Fault;
 use super::progress::{Bytes, Copy, Place, Progress};
 use super::server::Server;
 use super::stream::Stop;
+use crate::runtime::block_on;
 use crate::{IngestError, Mode};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -58,7 +59,7 @@ impl Fetcher {
                 () = output.closed() => Ok(()),
             }
         });
-        _ = output.blocking_send(outcome.map(|()| (Delivery::Finished, self.progress)));
+        _ = output.blocking_send(outcome.flatten().map(|()| (Delivery::Finished, self.progress)));
     }
 
     pub async fn send(&self, delivery: Delivery) {
@@ -162,13 +163,4 @@ impl Fetcher {
             Progress { place: Some(place), time, identity, copy: Some(Copy::Wanted), ..self.progress.clone() };
         Ok(())
     }
-}
-
-/// Runs the driver on this thread.
-pub(super) fn block_on<T>(work: impl Future<Output = Result<T, IngestError>>) -> Result<T, IngestError> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| IngestError::Setup(format!("could not start MongoDB's driver: {error}")))?;
-    let outcome = runtime.block_on(work);
-    runtime.shutdown_background();
-    outcome
 }

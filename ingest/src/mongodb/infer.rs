@@ -5,9 +5,9 @@ use afterimage_sql::{MongoCollection, Settings};
 
 use super::bson::{Value, kind};
 use super::fault::Fault;
-use super::fetch::block_on;
 use super::server::{Server, documents};
 use crate::IngestError;
+use crate::runtime::block_on;
 
 /// From each end of the `_id` index, which with ObjectIds gives the oldest and the newest documents.
 const DOCUMENTS: u32 = 1_000;
@@ -31,7 +31,7 @@ pub(crate) fn infer(collection: &MongoCollection, settings: &Settings) -> Result
         }
         shape.into_schema()
     };
-    block_on(async { sample.await.map_err(Fault::into_error) })
+    block_on(sample)?.map_err(Fault::into_error)
 }
 
 impl Shape {

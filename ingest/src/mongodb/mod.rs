@@ -43,6 +43,7 @@ use self::progress::{Copy, Place, Progress};
 use self::repairs::Repairs;
 use crate::expiry::LogEnd;
 use crate::patch::{NOT_HELD, Spellings, Table};
+use crate::runtime::block_on;
 use crate::snapshot_from::Includes;
 use crate::source::resume;
 use crate::{Flow, IngestError, Mode, Source, resnapshot};
@@ -91,7 +92,7 @@ pub(crate) fn log_end(collection: &MongoCollection, settings: &Settings) -> Resu
         let server = server::Server::connect(settings, collection).await?;
         Ok((server.cluster_time().await?, server.oplog_span().await))
     };
-    let (end, kept) = fetch::block_on(async { ask.await.map_err(fault::Fault::into_error) })?;
+    let (end, kept) = block_on(ask)?.map_err(fault::Fault::into_error)?;
     let is_read = move |stored: &Value| {
         resume(Some(stored), "mongodb").is_ok_and(|read: Progress| read.place.and_then(|at| at.time()) >= Some(end))
     };

@@ -5,12 +5,12 @@
 
 use std::collections::VecDeque;
 
-use afterimage_model::{BoxError, Edit, Key, Outcome, Record, Target};
+use afterimage_model::{BoxError, Key, Target};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::change::{Change, Op};
-use crate::patch::NOT_HELD;
+use crate::held::held_row;
 
 /// An insert also meets a row when it repeats what a snapshot has seen, and then no delete follows.
 const MAX_AWAITED: usize = 1_024;
@@ -25,7 +25,7 @@ impl Moves {
         let Some(transaction) = change.header.transaction else { return Ok(false) };
         let (document, shard_key) = (xxh3_64_with_seed(key, transaction), xxh3_64(change.key.bytes));
         match change.header.op {
-            Op::Insert if change.key.fields().count() > 1 && is_held(key, change, table)? => {
+            Op::Insert if change.key.fields().count() > 1 && held_row(key, table)?.is_some() => {
                 self.0.push_front((document, shard_key));
                 self.0.truncate(MAX_AWAITED);
                 Ok(false)
@@ -37,12 +37,4 @@ impl Moves {
             _ => Ok(false),
         }
     }
-}
-
-/// Asks with a patch that always refuses, and so changes nothing.
-fn is_held(key: &Key, change: &Change<'_>, table: &mut dyn Target) -> Result<bool, BoxError> {
-    let edit = Edit::Patch(Box::new(|row| Err(row.map_or(NOT_HELD, |_| "").to_owned())));
-    let time = change.header.time;
-    let question = Record { key: key.clone(), time, position: None, partition: None, snapshot: false, edit };
-    Ok(table.apply(question)? == Outcome::Refused(String::new()))
 }

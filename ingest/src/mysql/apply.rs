@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use afterimage_model::{Edit, Key, Micros, Outcome, Record, Reject, Row, RowBuilder, Target, Type};
 use hashbrown::HashMap;
-use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::change::{Address, Change, Declared, Image, Misfit, New, Piece};
@@ -14,6 +13,7 @@ use super::gtids::Gtid;
 use super::log::changes;
 use super::value::{Datum, apply_diffs};
 use crate::IngestError;
+use crate::held::held_row;
 use crate::json::Json;
 
 /// Each is part of every commit. With more to be read again, the whole table is.
@@ -220,7 +220,7 @@ impl Applier {
             let noted = hex::encode(from);
             is_awaited = self.progress.wanted.contains_key(&noted);
             let is_doubtful = is_awaited || self.progress.stale.contains(&noted);
-            new = match held_row(from, table)? {
+            new = match held_row(from, table).map_err(IngestError::Table)? {
                 // The copy will bring it.
                 None if is_copying && !is_new_key && !is_doubtful => return Ok(()),
                 Some(held) if !(is_doubtful || is_copying && is_new_key) => self.patched(&held, pieces, address),
@@ -295,7 +295,10 @@ impl Applier {
 
     fn edit(&mut self, key: Key, edit: Edit, time: Micros, table: &mut dyn Target) -> Result<Outcome> {
         self.progress.latest = self.progress.latest.max(time);
-        table.apply(record(key, edit, time)).map_err(IngestError::Table)
+        // The stored GTIDs already keep out repeats, so the record gives the table no position to judge by.
+        table
+            .apply(Record { key, time, position: None, partition: None, snapshot: false, edit })
+            .map_err(IngestError::Table)
     }
 
     fn set_aside(&self, misfit: Misfit, time: Micros, position: &dyn ToString, table: &mut dyn Target) {
@@ -309,21 +312,4 @@ impl Applier {
         let position = format!("{}@{}", self.declared.table, position.to_string());
         table.reject(Reject { position, reason, record, message_time: Some(time), key, ..Reject::default() });
     }
-}
-
-/// The stored GTIDs already keep out repeats, so the record gives the table no position to judge by.
-fn record(key: Key, edit: Edit, time: Micros) -> Record {
-    Record { key, time, position: None, partition: None, snapshot: false, edit }
-}
-
-/// Asks with a patch that changes nothing. That also names the key to a running snapshot.
-fn held_row(key: &Key, table: &mut dyn Target) -> Result<Option<Row>> {
-    let found = Arc::new(Mutex::new(None));
-    let slot = Arc::clone(&found);
-    let look = move |held: Option<&Row>| {
-        *slot.lock() = held.cloned();
-        Err(String::new())
-    };
-    table.apply(record(key.clone(), Edit::Patch(Box::new(look)), 0)).map_err(IngestError::Table)?;
-    Ok(found.lock().take())
 }

@@ -7,7 +7,7 @@ use tokio::sync::mpsc::{Receiver, UnboundedSender, channel, unbounded_channel};
 use super::delivery::{Batch, Delivery, Request};
 use super::followed::Followed;
 use super::reader::Reader;
-use super::server::block_on;
+use crate::runtime::block_on;
 use crate::{IngestError, Mode};
 
 const QUEUED_BATCHES: usize = 4;

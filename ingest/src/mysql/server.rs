@@ -233,12 +233,6 @@ pub(super) fn qualified(table: &TableName) -> String {
     format!("{}.{}", quoted(&table.database), quoted(&table.name))
 }
 
-/// Runs `work` to its end on the calling thread.
-pub(super) fn block_on<T>(work: impl Future<Output = T>) -> Result<T, IngestError> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    Ok(runtime.map_err(|error| IngestError::Setup(format!("could not start a MySQL client: {error}")))?.block_on(work))
-}
-
 impl From<mysql_async::Error> for Fault {
     fn from(error: mysql_async::Error) -> Self {
         use mysql_async::{DriverError, Error};

@@ -14,7 +14,7 @@ use chrono::{DateTime, NaiveDate};
 pub(super) use self::binary::{Bytes, Kind, Unreadable, big_endian, little_endian};
 pub(super) use self::charset::Charset;
 pub(super) use self::json_diff::apply_diffs;
-use crate::json::{Dialect, Hint, Json, Style, read_value};
+use crate::json::{Hint, Json, PLAIN, read_value};
 use crate::number::Number;
 use crate::scalar::{self, Misfit};
 
@@ -70,8 +70,7 @@ impl Datum<'_> {
             (Datum::Text(text), _) => scalar::string(text, ty, out)?,
             (Datum::Json(json), Type::Json | Type::String) => out.bytes(&json.to_text()),
             (Datum::Json(json), _) => {
-                let style = Style { dialect: Dialect::Plain, base64_decimals: false };
-                read_value(&json.to_text(), ty, &Hint::None, style, out).map_err(|_| Misfit)?;
+                read_value(&json.to_text(), ty, &Hint::None, PLAIN, out).map_err(|_| Misfit)?;
             }
             (Datum::Integer(digits), _) => scalar::number(Number { digits: *digits, exponent: 0 }, ty, out)?,
             (Datum::Decimal(text), _) => scalar::numeral(text.as_bytes(), ty, out)?,
