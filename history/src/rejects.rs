@@ -41,7 +41,7 @@ pub fn relation() -> &'static Relation {
             id: REJECTS,
             name: "rejects".to_owned(),
             schema: Schema { columns: columns.collect(), key: vec![0] },
-            definition: Definition::Source { origin: String::new(), actor: None },
+            definition: Definition::Source { origin: String::new(), actor: None, mark: None },
             retention_micros: None,
         }
     });

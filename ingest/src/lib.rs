@@ -41,7 +41,9 @@ pub use error::IngestError;
 pub use expiry::Expiry;
 pub use feed::{Feed, MAX_RECORD_BYTES, have_same_truncates};
 pub use infer::infer_columns;
-pub use kafka::{Group, KafkaContext, Release, kafka_client, partition_count, partition_of, share_progress};
+pub use kafka::{
+    Group, KafkaContext, MARK_HEADER, Release, kafka_client, partition_count, partition_of, share_progress,
+};
 pub use resnapshot::ask_for_snapshot;
 pub use sample::{Sample, sample};
 pub use source::{Flow, Mode, Shared, Source, open};

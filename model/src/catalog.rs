@@ -35,6 +35,9 @@ pub enum Definition {
         origin: String,
         /// The column that says who made a change.
         actor: Option<usize>,
+        /// Where the pipeline also writes to this source's topic: what tells its own messages from all others.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        mark: Option<String>,
     },
     Derived {
         /// The `SELECT` that defines it.
@@ -93,6 +96,13 @@ impl Relation {
     /// Whether its stored rows carry their source's time, and not that of their commit.
     pub fn has_source_time(&self) -> bool {
         self.is_source() || self.is_mirror() || self.schema.is_stream()
+    }
+
+    pub fn mark(&self) -> Option<&str> {
+        match &self.definition {
+            Definition::Source { mark, .. } => mark.as_deref(),
+            _ => None,
+        }
     }
 
     pub fn actor(&self) -> Option<usize> {

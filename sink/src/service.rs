@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use afterimage_history::{SinkLog, Snapshot, Store};
 use afterimage_model::Relation;
-use afterimage_sql::{Body, Destination, Pipeline, SinkSpec};
+use afterimage_sql::{Body, Destination, Pipeline, SinkSpec, Topic};
 use itertools::Itertools;
 
 use crate::error::{Result, SinkError};
@@ -104,7 +104,11 @@ impl Plan {
 
     pub(crate) fn shape_in(&self, snapshot: &Snapshot) -> Result<Shape> {
         let log_id = snapshot.stamp().store.as_fields().0;
-        Shape::new(&self.spec, &self.key_names(), self.relation_in(snapshot)?, log_id)
+        let mut shape = Shape::new(&self.spec, &self.key_names(), self.relation_in(snapshot)?, log_id)?;
+        if let Destination::Topic(Topic { read_by: Some(source), .. }) = &self.spec.destination {
+            shape.mark = snapshot.catalog().find(source).and_then(Relation::mark).map(str::to_owned);
+        }
+        Ok(shape)
     }
 }
 

@@ -16,6 +16,8 @@ pub(crate) struct Shape {
     pub form: Form,
     /// Tells the `_seq` numbers of this store from those of another.
     pub log_id: u32,
+    /// That of the source which reads the same topic.
+    pub mark: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +71,8 @@ impl Shape {
         };
         let missing = |name| SinkError::Setup(format!("{} has no column {name} in the store yet", relation.name));
         let key = key.iter().map(|name| Column::find(&columns, name).ok_or_else(|| missing(name))).try_collect()?;
-        let mut shape = Self { relation: relation.clone(), sent: Schema { columns, key }, form: Form::Present, log_id };
+        let mut shape =
+            Self { relation: relation.clone(), sent: Schema { columns, key }, form: Form::Present, log_id, mark: None };
         shape.form = match (&spec.destination, spec.feed) {
             (_, Feed::Changes) => Form::Cells,
             _ if own.is_stream() => Form::Records,

@@ -32,11 +32,6 @@ pub(crate) trait Target: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Fails if it exists, holds something already, and the sink may not begin with that.
-    fn require_fresh(&self) -> Result<()> {
-        Ok(())
-    }
-
     /// Makes it ready for rows of the sink's shape. It must precede [`Target::send`].
     fn prepare(&self, exists: bool) -> Result<()>;
 

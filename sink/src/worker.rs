@@ -186,10 +186,6 @@ impl Worker {
         let shape = Arc::new(self.plan.shape_in(snapshot)?);
         let target = target::open(&self.plan.spec, &shape)?;
         let exists = target.exists()?;
-        // Another shard may have begun already.
-        if exists && self.state.cursor.columns.is_empty() && self.store.shard().is_alone() {
-            target.require_fresh()?;
-        }
         let names = relation.schema.columns.iter().map(|column| column.name.clone()).collect_vec();
         self.follow_refills()?;
         let cursor = &mut self.state.cursor;

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use afterimage_model::{Catalog, Column, Relation, RelationId, Role, Schema, Type};
+use afterimage_model::{Catalog, Column, Definition, Relation, RelationId, Role, Schema, Type};
+use uuid::Uuid;
 
 use crate::{Body, Operator, Pipeline, SqlError};
 
@@ -161,6 +162,9 @@ impl Binder {
 
     fn relation(&mut self, new: &mut Relation, old: Option<&Relation>) -> Result<(), SqlError> {
         let table = new.name.clone();
+        if let Definition::Source { mark: Some(mark), .. } = &mut new.definition {
+            *mark = old.and_then(Relation::mark).map_or_else(|| Uuid::new_v4().simple().to_string(), str::to_owned);
+        }
         let Some(old) = old else {
             new.id = RelationId(self.next_id());
             self.assign_ids(&mut new.schema.columns, &[]);

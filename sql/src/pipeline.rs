@@ -24,7 +24,7 @@ pub struct Pipeline {
 
 #[derive(Clone)]
 pub struct Table {
-    /// Its ids are 0 until [`Pipeline::bind`].
+    /// Its ids are 0, and any mark is empty, until [`Pipeline::bind`].
     pub relation: Relation,
     pub body: Body,
     pub(crate) at: Location,

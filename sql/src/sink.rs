@@ -66,8 +66,8 @@ pub struct Topic {
     pub key_in_value: bool,
     /// The window's bounds follow the rest of the key as bytes, as in Kafka Streams.
     pub window: Option<Shape>,
-    /// The relation was declared on this topic but is not read from it, so what is there already would be missed.
-    pub must_start_empty: bool,
+    /// The source that reads this topic too. The messages bear its mark, so that it passes them over.
+    pub read_by: Option<String>,
     /// For creating the topic if it is missing. The defaults are the broker's.
     pub partitions: Option<NonZeroU32>,
     pub replicas: Option<NonZeroU32>,
@@ -284,7 +284,7 @@ fn parse_topic(
         value_format,
         key_in_value: true,
         window: None,
-        must_start_empty: false,
+        read_by: None,
         partitions,
         replicas,
     })

@@ -158,8 +158,46 @@ fn inserted_records_are_published_in_the_formats_of_their_stream() {
         let sent = topic.messages().into_iter().map(|sent| (sent.key.unwrap(), sent.value.unwrap())).collect_vec();
         assert_eq!(sent, [(r#""ann""#.into(), r#""a, ""b""",7,"#.into())]);
     }
-    let again = scratch.call(&["run", "pipeline.sql", "--once", "--data", "another"]);
-    assert!(again.status == 1 && again.stderr.contains("holds other messages"), "{}", again.stderr);
+}
+
+#[test]
+#[ignore = "needs tests/servers"]
+fn a_stream_has_what_is_inserted_and_what_others_produce_once_each() {
+    let input = Topic::new(2);
+    let shared = Topic::named_on(&input.broker);
+    let scratch = Scratch::new(&format!(
+        "SET 'kafka.bootstrap.servers' = '{}';
+         CREATE STREAM notes (n INT) WITH (KAFKA_TOPIC = '{}', VALUE_FORMAT = 'JSON');
+         CREATE STREAM merged (n INT) WITH (KAFKA_TOPIC = '{}', VALUE_FORMAT = 'JSON', PARTITIONS = 2);
+         CREATE TABLE seen AS SELECT n, COUNT(*) FROM merged GROUP BY n;
+         INSERT INTO merged SELECT n FROM notes;",
+        input.broker, input.name, shared.name
+    ));
+    let note = |n: i32| Message { partition: n % 2, value: Some(json!({ "n": n }).to_string()), ..Message::default() };
+    let call = |store: &str, args: &[&str]| {
+        let ran = scratch.call(&[args, &["--data", store]].concat());
+        assert_eq!(ran.status, 0, "{}{}", ran.stdout, ran.stderr);
+        ran.stdout.lines().skip(1).join(" ")
+    };
+    let seen_after_run = |store: &str| {
+        call(store, &["run", "pipeline.sql", "--once"]);
+        call(store, &["sql", "--format", "csv", "SELECT * FROM seen ORDER BY n"])
+    };
+    input.send([note(1)]);
+    call("data", &["check", "pipeline.sql"]);
+    assert_eq!(seen_after_run("data"), "1,1");
+    shared.send([note(2)]);
+    input.send([note(3)]);
+    assert_eq!(seen_after_run("data"), "1,1 2,1 3,1");
+
+    call("data", &["reshard", "pipeline.sql", "--shards", "2", "--to", "cut"]);
+    shared.send([note(4), note(5)]);
+    input.send([note(6), note(7)]);
+    assert_eq!(seen_after_run("cut"), "1,1 2,1 3,1 4,1 5,1 6,1 7,1");
+    assert_eq!(seen_after_run("cut"), "1,1 2,1 3,1 4,1 5,1 6,1 7,1");
+    assert_eq!(shared.messages().len(), 7);
+    // To another store, the first is one more producer.
+    assert_eq!(seen_after_run("another"), "1,2 2,1 3,2 4,1 5,1 6,2 7,2");
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub fn catalog_of(columns: Vec<Column>) -> Catalog {
         id: ITEMS,
         name: "items".to_owned(),
         schema: Schema { columns, key: vec![0] },
-        definition: Definition::Source { origin: "a test".to_owned(), actor },
+        definition: Definition::Source { origin: "a test".to_owned(), actor, mark: None },
         retention_micros: None,
     };
     Catalog { relations: vec![relation], last_id: 100 }

@@ -11,13 +11,13 @@ use afterimage_sql::Start;
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::message::BorrowedMessage;
+use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::Offsets;
 use super::client::Client;
 use super::sharing::{Counts, require_same};
 use super::topic_id::topic_id;
+use super::{MARK_HEADER, Offsets};
 use crate::feed::{BATCH_BYTES, Batch, Frame};
 use crate::{IngestError, Mode};
 
@@ -47,6 +47,8 @@ pub(super) struct Order {
     pub shard: Shard,
     pub counts: Counts,
     pub mode: Mode,
+    /// Messages that bear it are passed over.
+    pub mark: Option<String>,
 }
 
 pub(super) struct Fetcher {
@@ -63,6 +65,9 @@ pub(super) struct Fetcher {
     /// In [`Mode::Once`], the end of each partition that has not been reached.
     goals: BTreeMap<i32, i64>,
     mode: Mode,
+    mark: Option<String>,
+    /// The topic is missing, and the pipeline's own sink will make it.
+    is_yet_to_be_made: bool,
     batch: Batch,
     output: Sender<Fetched>,
     stopped: Receiver<()>,
@@ -71,7 +76,7 @@ pub(super) struct Fetcher {
 
 impl Fetcher {
     pub fn new(client: Arc<Client>, order: Order, output: Sender<Fetched>, stopped: Receiver<()>) -> Self {
-        let Order { topic, start, next, shard, counts, mode } = order;
+        let Order { topic, start, next, shard, counts, mode, mark } = order;
         let start = if next.is_empty() { start } else { Start::Earliest };
         let (sent, (partition_count, goals, batch, warned_at)) = (next.clone(), Default::default());
         Self {
@@ -85,6 +90,8 @@ impl Fetcher {
             partition_count,
             goals,
             mode,
+            mark,
+            is_yet_to_be_made: false,
             batch,
             output,
             stopped,
@@ -108,7 +115,7 @@ impl Fetcher {
                 discover_at = Instant::now() + if found { DISCOVERY_INTERVAL } else { RETRY_INTERVAL };
             }
             if self.mode == Mode::Once && self.goals.is_empty() {
-                if self.partition_count > 0 {
+                if self.partition_count > 0 || self.is_yet_to_be_made {
                     break;
                 } else if started.elapsed() > FIRST_CONTACT_TIMEOUT {
                     return Err(IngestError::Setup("could not reach Kafka; check 'kafka.bootstrap.servers'".into()));
@@ -137,6 +144,13 @@ impl Fetcher {
 
     fn add(&mut self, message: &BorrowedMessage<'_>) {
         let (partition, offset) = (message.partition(), message.offset());
+        self.next.insert(partition, offset + 1);
+        if self.goals.get(&partition).is_some_and(|&goal| offset + 1 >= goal) {
+            self.goals.remove(&partition);
+        }
+        if self.mark.as_ref().is_some_and(|mark| bears(message, mark)) {
+            return;
+        }
         if self.batch.bytes.capacity() == 0 {
             self.batch.bytes.reserve(BATCH_BYTES + BATCH_BYTES / 8);
         }
@@ -150,10 +164,6 @@ impl Fetcher {
             problem: None,
         };
         self.batch.frames.push(frame);
-        self.next.insert(partition, offset + 1);
-        if self.goals.get(&partition).is_some_and(|&goal| offset + 1 >= goal) {
-            self.goals.remove(&partition);
-        }
     }
 
     fn handle(&mut self, error: KafkaError) -> Result<(), IngestError> {
@@ -206,6 +216,10 @@ impl Fetcher {
         let Some(topic) = metadata.topics().first() else { return Ok(false) };
         match topic.error().map(RDKafkaErrorCode::from) {
             None => {}
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) if self.mark.is_some() && self.next.is_empty() => {
+                (self.start, self.is_yet_to_be_made) = (Start::Earliest, true);
+                return Ok(false);
+            }
             // Debezium makes a table's topic only when it has a row to send.
             Some(RDKafkaErrorCode::UnknownTopicOrPartition) if self.mode == Mode::Tail => {
                 self.start = Start::Earliest;
@@ -287,4 +301,9 @@ impl Fetcher {
             tracing::warn!(topic = self.topic, "waiting for Kafka: {reason}");
         }
     }
+}
+
+fn bears(message: &BorrowedMessage<'_>, mark: &str) -> bool {
+    let mut headers = message.headers().into_iter().flat_map(Headers::iter);
+    headers.any(|header| header.key == MARK_HEADER && header.value == Some(mark.as_bytes()))
 }

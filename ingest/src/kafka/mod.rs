@@ -32,6 +32,8 @@ use crate::feed::{BATCH_BYTES, Batch, Feed};
 use crate::source::resume;
 use crate::{Flow, IngestError, Mode, Source};
 
+/// Holds a source's mark, in the messages that its own pipeline has written.
+pub const MARK_HEADER: &str = "afterimage.inserted";
 const QUEUED_BATCHES: usize = 32;
 /// How long a stop waits for the group to take the last offsets.
 const MIRROR_TIMEOUT: Duration = Duration::from_secs(3);
@@ -80,7 +82,8 @@ impl KafkaSource {
         let (sender, fetched) = crossbeam_channel::bounded(QUEUED_BATCHES);
         let (_running, stopped) = crossbeam_channel::bounded(0);
         let (next, counts): (_, Counts) = (offsets.get(topic).cloned().unwrap_or_default(), resume(progress, COUNTS)?);
-        let order = Order { topic: topic.to_owned(), start, next, shard, counts: counts.clone(), mode };
+        let mark = relation.mark().map(str::to_owned);
+        let order = Order { mark, topic: topic.to_owned(), start, next, shard, counts: counts.clone(), mode };
         let fetcher = Fetcher::new(Arc::clone(&client), order, sender, stopped);
         std::thread::spawn(move || fetcher.run());
         Ok(Self {

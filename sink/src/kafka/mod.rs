@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use afterimage_ingest::{KafkaContext, kafka_client};
+use afterimage_ingest::{KafkaContext, MARK_HEADER, kafka_client};
 use afterimage_model::time::MILLISECOND;
 use afterimage_model::{Key, Micros, Op, Row};
 use afterimage_sql::{Settings, SinkSpec, Topic};
@@ -18,6 +18,7 @@ use rayon::prelude::*;
 use rdkafka::Message as _;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::Header;
 use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 
 use self::context::Context;
@@ -142,6 +143,10 @@ impl Publisher {
                 (record.key, record.payload) = (message.key.as_deref(), value);
                 record.timestamp = message.time.map(|time| time / MILLISECOND);
                 record.headers = message.own_key.as_ref().map(listing::headers);
+                if let Some(mark) = &self.shape.mark {
+                    let mark = Header { key: MARK_HEADER, value: Some(mark) };
+                    record.headers = Some(record.headers.take().unwrap_or_default().insert(mark));
+                }
                 self.producer.send(record).err().map(|(error, _)| (at, code_of(&error)))
             })
         };
@@ -205,21 +210,6 @@ impl Target for Publisher {
         let found = self.partitions()?.map(|partitions| partitions.len());
         let counts = found.zip(self.topic.partitions).filter(|(found, wanted)| *found != wanted.get() as usize);
         Ok(Vec::from_iter(counts.map(|(found, wanted)| format!("the topic has {found} partitions, not {wanted}"))))
-    }
-
-    fn require_fresh(&self) -> Result<()> {
-        let name = &self.topic.name;
-        for partition in self.partitions()?.into_iter().flatten().filter(|_| self.topic.must_start_empty) {
-            let held = self.producer.client().fetch_watermarks(name, partition, self.timeout);
-            let (first, end) = held.map_err(|error| self.failure(code_of(&error)))?;
-            if first < end {
-                return Err(SinkError::Setup(format!(
-                    "the topic {name} holds other messages, which a stream that INSERT INTO feeds would miss; give \
-                     that stream a new topic, and insert into it from a second stream on this one"
-                )));
-            }
-        }
-        Ok(())
     }
 
     fn prepare(&self, exists: bool) -> Result<()> {

@@ -10,28 +10,28 @@ use crate::{Body, Flow, Input, Root, SqlError, Table, TimeColumn};
 /// Leaves room for the names of the stages of each earlier query.
 const NAMES_A_BRANCH: usize = 10_000;
 
-/// A stream of `schema` whose first records, if any, come from `first`.
-pub(crate) fn merged(schema: Schema, first: Option<Flow>, time: Option<TimeColumn>) -> Result<Staged> {
+/// A stream of `schema` that begins with these branches.
+pub(crate) fn merged(schema: Schema, mut branches: Vec<Flow>, time: Option<TimeColumn>) -> Result<Staged> {
     let types: Vec<_> = schema.shown().iter().map(|column| column.ty.clone()).collect();
-    let branches = first.into_iter().map(|mut flow| {
-        flow.outputs.truncate(types.len());
-        flow
-    });
-    let root = Root::Merge(branches.collect());
+    branches.iter_mut().for_each(|flow| flow.outputs.truncate(types.len()));
     let input = Input { table: "merged".into(), qualifier: TableReference::bare("merged"), schema: numbered(types) };
-    streams::timed(schema, Flow::over(root, input), time)
+    streams::timed(schema, Flow::over(Root::Merge(branches), input), time)
 }
 
-/// Takes the place of the declared stream `table`. `own` is its source under another name, if that is read.
-pub(crate) fn merged_into(mut table: Table, own: Option<&Relation>, time: Option<TimeColumn>) -> Result<[Table; 2]> {
-    let first = own.map(|own| {
-        let input =
-            Input { table: own.name.clone(), qualifier: TableReference::bare("own"), schema: own.schema.clone() };
-        Flow::over(Root::Relation, input)
-    });
-    let Staged { schema, body } = merged(Schema::stream(table.relation.schema.shown().to_vec()), first, time)?;
-    let sql = own.map(|own| format!("SELECT * FROM `{}`", own.name)).unwrap_or_default();
-    (table.relation.schema, table.relation.definition, table.body) = (schema, Definition::Derived { sql }, body);
+/// Takes the place of the declared stream `table`, with a branch for each of `parts`, which have its columns.
+pub(crate) fn merged_into<'a>(
+    mut table: Table,
+    parts: impl IntoIterator<Item = &'a Relation>,
+    time: Option<TimeColumn>,
+) -> Result<[Table; 2]> {
+    let branch = |Relation { name, schema, .. }: &Relation| {
+        let input = Input { table: name.clone(), qualifier: TableReference::bare("part"), schema: schema.clone() };
+        (Flow::over(Root::Relation, input), format!("SELECT * FROM `{name}`"))
+    };
+    let (branches, queries): (_, Vec<_>) = parts.into_iter().map(branch).unzip();
+    let Staged { schema, body } = merged(Schema::stream(table.relation.schema.shown().to_vec()), branches, time)?;
+    let definition = Definition::Derived { sql: queries.join(";\n") };
+    (table.relation.schema, table.relation.definition, table.body) = (schema, definition, body);
     let state = state_of(&table, &table.relation.name, "");
     Ok([table, state])
 }
@@ -39,7 +39,8 @@ pub(crate) fn merged_into(mut table: Table, own: Option<&Relation>, time: Option
 impl Stager<'_> {
     /// The query as one more branch of `target`, and the stages that it needs.
     pub fn branch(mut self, target: &Table) -> Result<(Flow, Vec<Table>)> {
-        let Some(Root::Merge(earlier)) = target.body.operator().map(|operator| &operator.flow.root) else {
+        let operator = target.body.operator().filter(|_| target.relation.schema.is_stream());
+        let Some(Root::Merge(earlier)) = operator.map(|operator| &operator.flow.root) else {
             return Err(SqlError::new(format!("INSERT INTO ... SELECT feeds a stream, and {} is a table", self.name)));
         };
         self.inputs = (earlier.len() + 1) * NAMES_A_BRANCH;

@@ -66,7 +66,8 @@ impl FileParser<'_> {
         options.take("QUERY_ID");
         options.finish()?;
         let Select { sql, words, clauses, logical } = self.select()?;
-        let place = self.tables.iter().take_while(|table| table.relation.name != name).count();
+        let targets = [inserted(&name), name.clone()];
+        let place = self.tables.iter().take_while(|table| !targets.contains(&table.relation.name)).count();
         let stager = Stager::new((&self.catalog, &self.tables), (&name, at), (&logical, &clauses), words.clone())?;
         let (branch, stages) = stager.branch(&self.tables[place])?;
         if let [table, state, ..] = &mut self.tables[place..] {
@@ -101,6 +102,11 @@ impl FileParser<'_> {
 /// The name of a stream's own source, where `INSERT INTO ... SELECT` feeds the stream too.
 pub(super) fn own_source(stream: &str) -> String {
     format!("{stream}$source")
+}
+
+/// The name of what is inserted into a stream that has a source of its own. It precedes that stream.
+pub(super) fn inserted(stream: &str) -> String {
+    format!("{stream}$inserted")
 }
 
 /// Puts each table after those that it reads, which an `INSERT` may have changed. The rest keep their order.

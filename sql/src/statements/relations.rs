@@ -4,7 +4,7 @@ use afterimage_model::stream::{ROWKEY, STAMP};
 use afterimage_model::{Column, Definition, Relation, RelationId, Role, Schema, Type};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
-use super::inserts::own_source;
+use super::inserts::{inserted, own_source};
 use super::{FileParser, Select};
 use crate::columns::{add_column, parse_columns};
 use crate::derived::add_tables_read;
@@ -55,7 +55,7 @@ impl FileParser<'_> {
         (name, at): (&str, Location),
         declared: Option<Schema>,
         options: Options,
-        table: impl Fn(Schema, Definition, Body) -> Table,
+        table: impl FnOnce(Schema, Definition, Body) -> Table,
     ) -> Result<Vec<Table>, SqlError> {
         let (has_values, has_selects) = (self.targets.has_values(name), self.targets.has_selects(name));
         let has_no_broker = options.has("KAFKA_TOPIC") && self.settings.get("kafka.bootstrap.servers").is_none();
@@ -66,22 +66,25 @@ impl FileParser<'_> {
         let schema = if kind == Kind::Stream { source_stream(schema)? } else { schema };
         let formats = matches!(spec.origin, Origin::Kafka { .. }).then(|| Inherited::of_source(&spec));
         self.formats.extend(formats.map(|formats| (name.to_owned(), formats)));
-        let (time, definition) = (spec.time_column.clone(), Definition::Source { origin, actor });
-        let mut own = table(schema.clone(), definition.clone(), Body::Source(spec));
-        if !has_selects || kind == Kind::Table {
+        let is_fed = has_selects && kind == Kind::Stream;
+        let (time, mark) = (spec.time_column.clone(), (is_fed && formats.is_some()).then(String::new));
+        let mut own = table(schema, Definition::Source { origin, actor, mark }, Body::Source(spec));
+        if !is_fed {
             return Ok(vec![own]);
         }
-        // A topic is written and not read, or each record would come twice.
-        own.relation.name = own_source(name);
-        let own = (formats.is_none() && (has_values || !is_listed)).then_some(own);
-        let merged = merged_into(table(schema, definition, Body::State), own.as_ref().map(|own| &own.relation), time)?;
+        // Only the inserted records go to a topic, and only those of other producers are read from it.
+        let (whole, mut inserts) = (own.clone(), own.clone());
+        (own.relation.name, inserts.relation.name) = (own_source(name), inserted(name));
+        let (own, inserts) = ((has_values || !is_listed).then_some(own), merged_into(inserts, None, time)?);
+        let whole = merged_into(whole, own.iter().chain([&inserts[0]]).map(|part| &part.relation), None)?;
         let options = options.only(&published::TOPIC_OPTIONS);
-        let mut sink = published::implied(&merged[0].relation, None, options, formats, &self.settings)?;
-        if let Some(Destination::Topic(topic)) = sink.as_mut().map(|sink| &mut sink.destination) {
-            topic.must_start_empty = true;
+        if let Some(mut sink) = published::implied(&inserts[0].relation, None, options, formats, &self.settings)?
+            && let Destination::Topic(topic) = &mut sink.destination
+        {
+            (sink.name, topic.read_by) = (name.to_owned(), Some(own_source(name)));
+            self.sinks.push(sink);
         }
-        self.sinks.extend(sink);
-        Ok(own.into_iter().chain(merged).collect())
+        Ok(own.into_iter().chain(inserts).chain(whole).collect())
     }
 
     /// Reads a `SELECT`, and gives its stages. `table` makes the last of them.
@@ -102,7 +105,7 @@ impl FileParser<'_> {
                 match stager.stream(|schema| source::time_column(time.clone(), schema))? {
                     Staged { schema, body: Body::Operator(first) } if self.targets.has_selects(name) => {
                         let time = source::time_column(time, &schema)?;
-                        merged(schema, Some(first.flow), time)?
+                        merged(schema, vec![first.flow], time)?
                     }
                     whole => whole,
                 }
