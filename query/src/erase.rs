@@ -12,7 +12,7 @@ use afterimage_model::{
     ColumnSet, Definition, Key, Latest, Micros, Op, Relation, RelationId, Row, RowBuilder, Type, Version, columnar,
     key, time,
 };
-use afterimage_sql::{inputs_of, is_staged};
+use afterimage_sql::{inputs_of, is_staged, stages_of};
 use arrow::array::{ArrayRef, StringArray};
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use itertools::{EitherOrBoth, Itertools};
@@ -159,9 +159,7 @@ fn reach(view: &View, id: RelationId) -> Result<(&Relation, BTreeMap<RelationId,
                     relation.name
                 )));
             }
-            let serves = |stage: &&Relation| matches!(&stage.definition, Definition::Internal { owner, .. } if *owner == relation.name);
-            reached
-                .extend(catalog.relations.iter().filter(serves).chain([relation]).map(|part| (part.id, Reach::Stages)));
+            reached.extend(stages_of(catalog, &relation.name).chain([relation]).map(|part| (part.id, Reach::Stages)));
             continue;
         }
         let Some(derived) = view.derived(relation)? else { continue };

@@ -39,6 +39,7 @@ mod refusals;
 mod scan;
 mod schemas;
 mod service;
+mod sums;
 mod system;
 mod threads;
 mod timeline;

@@ -115,7 +115,16 @@ impl Planner {
         };
         let over_the_past = with_null_for_failures(logical)?.transform_up(|plan| match &plan {
             LogicalPlan::TableScan(scan) => {
-                Ok(Transformed::yes(self.as_of(self.view.find(scan.table_name.table())?, time)?))
+                let input = self.view.find(scan.table_name.table())?;
+                if input.schema.is_stream() && self.view.horizon(input)?.is_some() {
+                    return Err(QueryError::wrong(format!(
+                        "{0} has counted records that the RETENTION of {1} removes; read its past with \
+                         published('{0}', time)",
+                        relation.name, input.name
+                    ))
+                    .into());
+                }
+                Ok(Transformed::yes(self.as_of(input, time)?))
             }
             _ => Ok(Transformed::no(plan)),
         });

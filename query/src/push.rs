@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use afterimage_history::{Bookmark, Revision, Snapshot};
 use afterimage_model::stream::NUMBER;
-use afterimage_model::{Catalog, Column, Op, Relation, Type, columnar};
+use afterimage_model::{Catalog, Column, Op, Relation, Row, Type, columnar};
 use afterimage_sql::{PushQuery, resolve_names};
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::catalog::{MemTable, MemoryCatalogProviderList};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, TableReference};
@@ -34,16 +34,20 @@ use crate::{Format, QueryError, Service, output};
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Says what has become of a table's row.
 const OP: &str = "_op";
+/// A row's place among those that a query runs over.
+const PLACE: &str = "_seq";
 
 struct Follower {
     service: Service,
     /// As it was when the query began.
     relation: Arc<Relation>,
-    /// With [`OP`] as one more column.
+    /// With the columns [`OP`] and [`PLACE`] too.
     shown: Relation,
     /// The tables that it joins, which are read as they are at each commit.
     joined: Vec<Relation>,
     statement: Statement,
+    /// For a table with a `WHERE`: the places of the rows that pass.
+    passing: Option<Statement>,
     /// What has been sent of each shard.
     bookmarks: Vec<Bookmark>,
     rows_left: usize,
@@ -62,9 +66,9 @@ impl Service {
             return Err(PushQuery::too_much().into());
         }
         let (mut query, mut shown) = (push.query, relation.clone());
-        shown.schema.columns.push(Column::hidden(OP, Type::String));
+        shown.schema.columns.extend([Column::hidden(OP, Type::String), Column::hidden(PLACE, Type::BigInt)]);
         if let (SetExpr::Select(select), false) = (query.body.as_mut(), relation.schema.is_stream()) {
-            select.projection.push(SelectItem::UnnamedExpr(Expr::Identifier(Ident::new(OP))));
+            select.projection.push(column_item(OP));
         }
         if matches!(query.body.as_ref(), SetExpr::Select(select) if select.group_by != GroupByExpr::Expressions(Vec::new(), Vec::new()))
         {
@@ -79,7 +83,8 @@ impl Service {
         resolve_names(
             &mut statement,
             &Catalog { relations: joined.iter().chain([&shown]).cloned().collect(), last_id: 0 },
-        );
+        )?;
+        let passing = places_passing(&statement).filter(|_| !relation.schema.is_stream());
         let rows_left = push.limit.unwrap_or(usize::MAX);
         let follower = Follower {
             service: self.clone(),
@@ -87,10 +92,11 @@ impl Service {
             shown,
             joined,
             statement,
+            passing,
             bookmarks,
             rows_left,
         };
-        let schema: SchemaRef = Arc::clone(follower.plan(&[], &view).await?.schema().inner());
+        let schema: SchemaRef = Arc::clone(follower.plan(&follower.statement, &[], &view).await?.schema().inner());
         let batches =
             stream::try_unfold(follower, Follower::next).map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten();
         Ok(match format {
@@ -124,7 +130,8 @@ impl Follower {
             if revisions.is_empty() {
                 continue;
             }
-            let mut batches = self.plan(&revisions, &view).await?.collect().await?;
+            let rows = self.rows(&revisions, &view).await?;
+            let mut batches = self.plan(&self.statement, &rows, &view).await?.collect().await?;
             for batch in &mut batches {
                 *batch = batch.slice(0, batch.num_rows().min(self.rows_left));
                 self.rows_left -= batch.num_rows();
@@ -135,21 +142,35 @@ impl Follower {
         Ok(None)
     }
 
-    /// The query over these rows alone.
-    async fn plan(&self, revisions: &[Revision], view: &View) -> Result<DataFrame> {
-        let (mut rows, schema) =
-            (revisions.iter().map(|revision| revision.row.cells()).collect_vec(), self.shown.schema.to_arrow());
+    /// The revisions' rows. An update after which a row no longer passes `WHERE` becomes a delete of the old one.
+    async fn rows<'a>(&self, revisions: &'a [Revision], view: &View) -> Result<Vec<(Op, &'a Row)>> {
+        let mut rows = revisions.iter().map(|revision| (revision.op, &revision.row)).collect_vec();
+        let Some(passing) = &self.passing else { return Ok(rows) };
+        let updates = revisions.iter().enumerate().filter(|(_, revision)| revision.op == Op::Update);
+        let olds = updates.filter_map(|(at, revision)| Some((at, revision.before.as_ref()?))).collect_vec();
+        let pairs = olds.iter().flat_map(|&(at, old)| [(Op::Update, old), rows[at]]).collect_vec();
+        let mut passes = vec![false; pairs.len()];
+        for batch in self.plan(passing, &pairs, view).await?.collect().await? {
+            batch.column(0).as_primitive::<Int64Type>().values().iter().for_each(|&at| passes[at as usize] = true);
+        }
+        for ((at, old), _) in olds.into_iter().zip(passes.chunks(2)).filter(|(_, pair)| *pair == [true, false]) {
+            rows[at] = (Op::Delete, old);
+        }
+        Ok(rows)
+    }
+
+    /// A statement over these rows alone.
+    async fn plan(&self, statement: &Statement, rows: &[(Op, &Row)], view: &View) -> Result<DataFrame> {
+        let (mut cells, schema) = (rows.iter().map(|(_, row)| row.cells()).collect_vec(), self.shown.schema.to_arrow());
         let own = self
             .relation
             .schema
             .columns
             .iter()
-            .map(|column| columnar::to_array(&columnar::next_column(&mut rows), &column.ty));
-        let ops = revisions.iter().map(|revision| Some(revision.op.name().as_bytes())).collect_vec();
-        let batch = RecordBatch::try_new(
-            Arc::clone(&schema),
-            own.chain([columnar::to_array(&ops, &Type::String)]).try_collect()?,
-        )?;
+            .map(|column| columnar::to_array(&columnar::next_column(&mut cells), &column.ty));
+        let ops: ArrayRef = Arc::new(StringArray::from_iter_values(rows.iter().map(|(op, _)| op.name())));
+        let places: ArrayRef = Arc::new(Int64Array::from_iter_values(0..rows.len() as i64));
+        let batch = RecordBatch::try_new(Arc::clone(&schema), own.chain([Ok(ops), Ok(places)]).try_collect()?)?;
         // One partition keeps the rows in order.
         let config = self
             .service
@@ -170,7 +191,7 @@ impl Follower {
             let present = Provider::new(view, view.find(name)?, Form::Present);
             session.register_table(TableReference::bare(name.as_str()), Arc::new(present))?;
         }
-        let statement = parser::Statement::Statement(Box::new(self.statement.clone()));
+        let statement = parser::Statement::Statement(Box::new(statement.clone()));
         let logical = session.state().statement_to_plan(statement).await.map_err(QueryError::in_planning)?;
         let needs_other_rows = |plan: &LogicalPlan| {
             use LogicalPlan::{Filter, Join, Projection, Sort, SubqueryAlias, TableScan, Unnest};
@@ -188,6 +209,18 @@ impl Follower {
         }
         Ok(DataFrame::new(session.state(), logical))
     }
+}
+
+fn column_item(name: &str) -> SelectItem {
+    SelectItem::UnnamedExpr(Expr::Identifier(Ident::new(name)))
+}
+
+/// The query with [`PLACE`] as its only column, if it has a `WHERE`.
+fn places_passing(statement: &Statement) -> Option<Statement> {
+    let Statement::Query(mut query) = statement.clone() else { return None };
+    let SetExpr::Select(select) = query.body.as_mut() else { return None };
+    select.projection = vec![column_item(PLACE)];
+    select.selection.is_some().then_some(Statement::Query(query))
 }
 
 /// The next changes of each shard, and the places after them. What was there at the start comes as it is now.

@@ -24,6 +24,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::error::Result;
 use crate::planner::Planner;
+use crate::sums::SumsDoNotWrap;
 use crate::view::{Plans, View};
 use crate::{Format, QueryError, Scan, Selection, bound_functions, lean, output, parameters, schemas, system};
 
@@ -66,6 +67,7 @@ impl Service {
         let mut builder =
             session_builder().with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?);
         bound_functions(&mut builder);
+        builder.analyzer_rules().get_or_insert_default().insert(0, Arc::new(SumsDoNotWrap));
         let options = builder.config().get_or_insert_default().options_mut();
         options.catalog.information_schema = true;
         options.catalog.default_catalog = schemas::CATALOG.to_owned();
@@ -97,7 +99,7 @@ impl Service {
     pub async fn query(&self, sql: &str, parameters: &[ScalarValue]) -> Result<Answer> {
         let mut statement = parse_statement(sql)?;
         let snapshot = self.newest().await?;
-        resolve_names(&mut statement, snapshot.catalog());
+        resolve_names(&mut statement, snapshot.catalog())?;
         if !parameters.is_empty() {
             let types: Vec<_> = parameters.iter().map(|value| Some(value.data_type())).collect();
             parameters::annotate(&mut statement, &types);
@@ -140,7 +142,7 @@ impl Service {
     /// The type of each parameter, where the statement tells it. `declared` has those that the caller knows.
     pub async fn parameter_types(&self, sql: &str, declared: &[Option<DataType>]) -> Result<Vec<Option<DataType>>> {
         let (mut statement, snapshot) = (parse_statement(sql)?, self.newest().await?);
-        resolve_names(&mut statement, snapshot.catalog());
+        resolve_names(&mut statement, snapshot.catalog())?;
         let stand_ins: Vec<_> = declared.iter().map(|ty| parameters::time_stand_in(ty.as_ref())).collect();
         parameters::annotate(&mut statement, declared);
         let view = View::new(snapshot, &self.plans);

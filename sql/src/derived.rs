@@ -81,9 +81,13 @@ pub fn window_of(relation: &Relation) -> Option<Window> {
 
 /// Whether it takes more than joins to keep the relation up.
 pub fn is_staged(catalog: &Catalog, relation: &Relation) -> bool {
-    let serves =
-        |other: &Relation| matches!(&other.definition, Definition::Internal { owner, .. } if *owner == relation.name);
-    catalog.relations.iter().any(serves)
+    stages_of(catalog, &relation.name).next().is_some()
+}
+
+/// The internal relations that serve a derived one.
+pub fn stages_of<'a>(catalog: &'a Catalog, name: &'a str) -> impl Iterator<Item = &'a Relation> {
+    let serves = move |it: &&Relation| matches!(&it.definition, Definition::Internal { owner, .. } if owner == name);
+    catalog.relations.iter().filter(serves)
 }
 
 /// A derived table's query as DataFusion can run it, over its inputs as they were at any one time.
@@ -119,7 +123,7 @@ pub(crate) fn plan_query(
     rewrite: impl FnOnce(&mut Statement),
 ) -> Result<LogicalPlan, SqlError> {
     let is_ksql = is_ksql(&query, clauses, catalog);
-    read_time_bounds(&mut query);
+    read_time_bounds(&mut query, catalog);
     name_columns(&mut query, clauses, catalog)?;
     let mut statement = Statement::Query(query);
     expand_shared(&mut statement);
@@ -127,7 +131,7 @@ pub(crate) fn plan_query(
     if let ControlFlow::Break(error) = statement.visit(&mut Repeatable) {
         return Err(error);
     }
-    respell_names(&mut statement, catalog);
+    respell_names(&mut statement, catalog)?;
     let session = base_session();
     let respell = |plan| if is_ksql { with_ksql_meanings(plan) } else { Ok(plan) };
     let logical = respell(SqlToRel::new(&Tables { catalog, is_ksql }).sql_statement_to_plan(statement)?)?;

@@ -5,7 +5,7 @@ use std::fmt;
 use afterimage_model::{Catalog, Column, Definition, Relation, RelationId, Role, Schema, Type};
 use uuid::Uuid;
 
-use crate::{Body, Operator, Pipeline, SqlError};
+use crate::{Body, Operator, Pipeline, SqlError, Table, is_staged};
 
 /// The catalog that running a pipeline would commit, and how it differs from the stored one.
 pub struct Binding {
@@ -59,6 +59,7 @@ impl Pipeline {
         let mut drops_state = false;
         for at in 0..self.tables.len() {
             let state = self.tables.get(at + 1).map(|state| state.relation.clone());
+            let forgetful = self.forgetful_input(&self.tables[at], stored);
             let table = &mut self.tables[at];
             let reads = |names: &[String]| table.body.reads().iter().any(|input| names.contains(&input.table));
             let (reads_altered, reads_renewed) = (reads(&altered), reads(&renewed));
@@ -92,6 +93,12 @@ impl Pipeline {
                 let why = "a stream with LAG or WITHIN cannot be edited, since it would forget the records so far";
                 return Err(placed(SqlError::new(format!("{why}; undo that, or give it a new name"))));
             }
+            if let Some(stream) = forgetful.filter(|_| is_rebuilt && self.agreed.is_none()) {
+                return Err(placed(SqlError::new(format!(
+                    "this aggregate cannot be worked out again, since the RETENTION of {stream} removes records that \
+                     it has counted; undo the edit, or give it a new name"
+                ))));
+            }
             if is_rebuilt {
                 rebuilt.push(relation.id);
                 let table = relation.name.clone();
@@ -115,6 +122,21 @@ impl Pipeline {
                 Binding { catalog: Catalog { relations, last_id: binder.last_id }, changes: binder.changes, rebuilt }
             }
         })
+    }
+
+    /// A stream that does not keep all its records, if `table` aggregates one for a relation that the store has.
+    fn forgetful_input(&self, table: &Table, stored: &Catalog) -> Option<String> {
+        let operator = table.body.operator().filter(|operator| operator.aggregate().is_some())?;
+        let owner = match &table.relation.definition {
+            Definition::Internal { owner, .. } => owner,
+            _ => &table.relation.name,
+        };
+        stored.find(owner).filter(|old| is_staged(stored, old))?;
+        let mut inputs = operator.reads().filter_map(|input| {
+            let read = &self.tables.iter().find(|read| read.relation.name == input.table)?.relation;
+            stored.find(if let Definition::Mirror { of } = &read.definition { of } else { &read.name })
+        });
+        inputs.find(|it| it.schema.is_stream() && it.retention_micros.is_some()).map(|it| it.name.clone())
     }
 
     /// Keeps the ids that [`Pipeline::bind`] has given, whichever shard's catalog it is fitted onto next.

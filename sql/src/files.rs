@@ -109,9 +109,7 @@ impl Written {
         if !has_plain_rows || schema.key.is_empty() {
             return Err(option.error("it is for a table of JSON or CSV rows"));
         }
-        let names = option.value.split(',').map(|name| name.trim().trim_matches(['`', '"']));
-        let columns = names.filter(|name| !name.is_empty()).map(|name| find_column(schema, name));
-        let columns = columns.collect::<Result<Vec<_>, _>>().map_err(|error| error.at(option.at))?;
+        let columns = option.columns(schema)?;
         if columns.iter().any(|&column| spec.ignored.contains(column)) {
             return Err(option.error("a column of the group cannot be in IGNORE_CHANGES"));
         }

@@ -71,6 +71,18 @@ impl Input {
 }
 
 impl JoinPlan {
+    /// One that joins nothing: it only tells what these inputs' columns are.
+    pub(crate) fn scope(inputs: Vec<Input>) -> Self {
+        Self { inputs, steps: Vec::new(), filter: None, outputs: Vec::new() }
+    }
+
+    /// Those of its joins, and its filter.
+    pub(crate) fn conditions(&self) -> impl Iterator<Item = &Expr> {
+        let steps = self.steps.iter();
+        let of_steps = steps.flat_map(|step| step.pairs.iter().flat_map(|(a, b)| [a, b]).chain(&step.residual));
+        of_steps.chain(&self.filter)
+    }
+
     /// The input and the column within it.
     pub fn locate(&self, column: &Column) -> Option<(usize, usize)> {
         self.inputs.iter().enumerate().find_map(|(at, input)| Some((at, input.index_of(column)?)))

@@ -14,6 +14,7 @@
 //! # Ok::<(), afterimage_sql::SqlError>(())
 //! ```
 
+mod arithmetic;
 mod columns;
 mod database;
 mod derived;
@@ -48,7 +49,7 @@ mod stored;
 mod tests;
 
 pub use database::TableName;
-pub use derived::{Derivation, inputs_of, is_staged, plan_derived, plan_recomputed, window_of};
+pub use derived::{Derivation, inputs_of, is_staged, plan_derived, plan_recomputed, stages_of, window_of};
 pub use dialect::{parse_statement, split_statements};
 pub use error::SqlError;
 pub use evolve::{Binding, Change, inherit_columns};

@@ -200,7 +200,7 @@ impl Flow {
 
     /// What its expressions may read.
     pub fn scope(&self) -> JoinPlan {
-        JoinPlan { inputs: self.inputs.clone(), steps: Vec::new(), filter: None, outputs: self.outputs.clone() }
+        JoinPlan { outputs: self.outputs.clone(), ..JoinPlan::scope(self.inputs.clone()) }
     }
 
     pub fn types(&self) -> Result<Vec<Type>> {
@@ -220,16 +220,20 @@ impl Flow {
         of_steps.chain(&self.outputs)
     }
 
-    fn with_nested(&self) -> Vec<&Flow> {
-        let in_root = match &self.root {
-            Root::Merge(flows) => flows.as_slice(),
+    /// The flows whose rows are its root's.
+    pub(crate) fn branches(&self) -> &[Flow] {
+        match &self.root {
+            Root::Merge(flows) => flows,
             Root::Pair(pair) => &pair.sides,
             Root::Relation | Root::Given => &[],
-        };
+        }
+    }
+
+    fn with_nested(&self) -> Vec<&Flow> {
         let in_steps = self.steps.iter().filter_map(|step| match step {
             FlowStep::Lookup { table, .. } => Some(table),
             _ => None,
         });
-        std::iter::once(self).chain(in_root.iter().chain(in_steps).flat_map(Flow::with_nested)).collect()
+        std::iter::once(self).chain(self.branches().iter().chain(in_steps).flat_map(Flow::with_nested)).collect()
     }
 }

@@ -2,11 +2,12 @@
 
 use std::num::NonZeroU32;
 
-use afterimage_model::Micros;
+use afterimage_model::{Micros, Schema};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
 use crate::SqlError;
+use crate::columns::find_column;
 use crate::dialect::{error_here, take_word};
 use crate::error::nearest;
 
@@ -128,9 +129,28 @@ impl Setting {
         Ok(Self { name, value, written, at })
     }
 
+    /// The value as one column's name, which may be quoted.
+    pub fn column_name(&self) -> &str {
+        unquoted(&self.value)
+    }
+
+    /// The places of the columns that the value lists.
+    pub fn columns(&self, schema: &Schema) -> Result<Vec<usize>, SqlError> {
+        let names = self.value.split(',').map(unquoted).filter(|name| !name.is_empty());
+        names.map(|name| find_column(schema, name).map_err(|error| error.at(self.at))).collect()
+    }
+
+    pub fn column(&self, schema: &Schema) -> Result<usize, SqlError> {
+        find_column(schema, self.column_name()).map_err(|error| error.at(self.at))
+    }
+
     pub fn error(&self, remedy: impl std::fmt::Display) -> SqlError {
         SqlError::new(format!("{} = '{}' will not do: {remedy}", self.name, self.written)).at(self.at)
     }
+}
+
+fn unquoted(name: &str) -> &str {
+    name.trim().trim_matches(['`', '"'])
 }
 
 /// Fills in each `${X}`. A variable's value stays text: it is not expanded or parsed again.

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// They say how a relation lies in its topic.
-pub(crate) const TOPIC_OPTIONS: [&str; 8] = [
+pub(crate) const TOPIC_OPTIONS: [&str; 9] = [
     "KAFKA_TOPIC",
     "FORMAT",
     "KEY_FORMAT",
@@ -19,11 +19,12 @@ pub(crate) const TOPIC_OPTIONS: [&str; 8] = [
     "VALUE_DELIMITER",
     "PARTITIONS",
     "REPLICAS",
+    "RETENTION_MS",
 ];
 
 /// ksqlDB's options that change nothing here.
 pub(crate) fn take_without_effect(options: &mut Options) -> Result<(), SqlError> {
-    for name in ["RETENTION_MS", "KEY_SCHEMA_FULL_NAME", "VALUE_SCHEMA_FULL_NAME", "VALUE_AVRO_SCHEMA_FULL_NAME"] {
+    for name in ["KEY_SCHEMA_FULL_NAME", "VALUE_SCHEMA_FULL_NAME", "VALUE_AVRO_SCHEMA_FULL_NAME"] {
         options.take(name);
     }
     options.choice("WRAP_SINGLE_VALUE", &[("true", ())]).map(drop)

@@ -4,17 +4,15 @@ use std::sync::{Arc, LazyLock};
 
 use afterimage_model::{Type, find_name};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::config::ConfigOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, TypePlanner};
-use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlan};
-use datafusion::optimizer::{Analyzer, AnalyzerRule};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess};
+use datafusion::optimizer::Analyzer;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{BinaryOperator, DataType as SqlType};
 
-use crate::expressions::rewrite_expressions;
+use crate::arithmetic::{CHECKED, FloatsStayFloats, IntegersDoNotWrap};
 use crate::ksql::{higher_order_functions, scalar_functions};
 
 /// A session that plans the dialect. Change its settings through [`SessionStateBuilder::config`].
@@ -29,6 +27,7 @@ pub fn session_builder() -> SessionStateBuilder {
 
     let mut rules = Analyzer::new().rules;
     rules.insert(0, Arc::new(FloatsStayFloats));
+    rules.push(Arc::new(IntegersDoNotWrap));
     let mut builder = SessionStateBuilder::new()
         .with_config(config)
         .with_expr_planners(vec![Arc::new(FieldNames), Arc::new(StringsAdd)])
@@ -36,7 +35,7 @@ pub fn session_builder() -> SessionStateBuilder {
         .with_analyzer_rules(rules)
         .with_default_features();
     // Of two functions with one name, the later counts.
-    builder.scalar_functions().get_or_insert_default().extend(scalar_functions());
+    builder.scalar_functions().get_or_insert_default().extend(scalar_functions().chain([Arc::clone(&CHECKED)]));
     builder.higher_order_functions().get_or_insert_default().extend(higher_order_functions());
     builder
 }
@@ -111,44 +110,4 @@ impl ExprPlanner for StringsAdd {
         }
         Ok(PlannerResult::Original(expr))
     }
-}
-
-/// Where a float meets a decimal, the decimal becomes a float. DataFusion would round the float to 15 places,
-/// and fail on a large one, so that `weight > 0.5` could give a wrong answer or none.
-#[derive(Debug)]
-struct FloatsStayFloats;
-
-impl AnalyzerRule for FloatsStayFloats {
-    fn name(&self) -> &str {
-        "floats_stay_floats"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        rewrite_expressions(plan, |expr, schema| expr.transform_up(|expr| cast_decimals(expr, schema)))
-    }
-}
-
-fn cast_decimals(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let operands: Vec<&mut Expr> = match &mut expr {
-        Expr::BinaryExpr(binary) => vec![&mut binary.left, &mut binary.right],
-        Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
-        Expr::InList(list) => std::iter::once(list.expr.as_mut()).chain(&mut list.list).collect(),
-        Expr::Case(case) => {
-            case.when_then_expr.iter_mut().map(|(_, then)| then.as_mut()).chain(case.else_expr.as_deref_mut()).collect()
-        }
-        Expr::ScalarFunction(call)
-            if matches!(call.name(), "coalesce" | "nvl" | "nullif" | "greatest" | "least" | "make_array") =>
-        {
-            call.args.iter_mut().collect()
-        }
-        _ => Vec::new(),
-    };
-    let types: Vec<_> = operands.iter().map(|operand| operand.get_type(schema).unwrap_or(DataType::Null)).collect();
-    let Some(float) = types.iter().filter(|ty| ty.is_floating()).max() else { return Ok(Transformed::no(expr)) };
-    let mut changed = false;
-    for (operand, _) in operands.into_iter().zip(&types).filter(|(_, ty)| ty.is_decimal()) {
-        *operand = std::mem::take(operand).cast_to(float, schema)?;
-        changed = true;
-    }
-    Ok(Transformed::new_transformed(expr, changed))
 }

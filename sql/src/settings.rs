@@ -33,8 +33,9 @@ const NAMES: &[&str] = &[
 
 /// ksqlDB's names for where new sources begin.
 const OFFSET_RESET: [&str; 2] = ["auto.offset.reset", "ksql.streams.auto.offset.reset"];
+const GUARANTEE: [&str; 2] = ["processing.guarantee", "ksql.streams.processing.guarantee"];
 /// ksqlDB's settings for what is always so here, or needs no tuning. They may follow `ksql.streams.`.
-const WITHOUT_EFFECT: [&str; 10] = [
+const WITHOUT_EFFECT: [&str; 9] = [
     "cache.max.bytes.buffering",
     "statestore.cache.max.bytes",
     "ksql.suppress.buffer.size.bytes",
@@ -42,7 +43,6 @@ const WITHOUT_EFFECT: [&str; 10] = [
     "commit.interval.ms",
     "num.stream.threads",
     "max.task.idle.ms",
-    "processing.guarantee",
     "ksql.query.pull.table.scan.enabled",
     "ksql.suppress.enabled",
 ];
@@ -95,6 +95,10 @@ impl Settings {
         Some(if is_latest { Start::Latest } else { Start::Earliest })
     }
 
+    pub(crate) fn asks_for_exactly_once(&self) -> bool {
+        GUARANTEE.iter().filter_map(|name| self.get(name)).any(|value| value.0.to_lowercase().starts_with("exactly"))
+    }
+
     /// Refuses an option whose server has not been named.
     pub(crate) fn require(&self, name: &str, needed_by: &Setting) -> Result<&Secret, SqlError> {
         let missing = || SqlError::new(format!("{} needs SET '{name}' = '...'; before it", needed_by.name));
@@ -117,7 +121,7 @@ impl Settings {
                 return Ok(());
             }
             None if WITHOUT_EFFECT.contains(&name.trim_start_matches("ksql.streams.")) => {}
-            None if NAMES.contains(&name.as_str()) => {}
+            None if NAMES.contains(&name.as_str()) || GUARANTEE.contains(&name.as_str()) => {}
             None => {
                 return Err(SqlError::new(format!(
                     "there is no setting '{name}'{}",

@@ -6,8 +6,8 @@ use std::time::Duration;
 use afterimage_model::{Catalog, Relation, Type};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use itertools::Itertools;
 
-use crate::columns::find_column;
 use crate::dialect::{error_here, take_word};
 use crate::error::nearest;
 use crate::formats::delimiter;
@@ -71,6 +71,8 @@ pub struct Topic {
     /// For creating the topic if it is missing. The defaults are the broker's.
     pub partitions: Option<NonZeroU32>,
     pub replicas: Option<NonZeroU32>,
+    /// -1 is for ever.
+    pub retention_millis: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -222,17 +224,12 @@ pub(crate) fn declare(
 
 fn parse_key(options: &mut Options, relation: &Relation, feed: Feed) -> Result<Option<Vec<usize>>, SqlError> {
     let Some(option) = options.take("KEY") else { return Ok(None) };
-    let mut key = Vec::new();
-    for name in option.value.split(',') {
-        let name = name.trim().trim_matches(['`', '"']);
-        let column = find_column(&relation.schema, name).map_err(|error| error.at(option.at))?;
-        if key.contains(&column) {
-            return Err(option.error(format!("{name} is listed twice")));
-        }
-        if feed == Feed::Changes && !relation.schema.key.contains(&column) {
-            return Err(option.error("a change holds only the table's key columns; choose among those"));
-        }
-        key.push(column);
+    let key = option.columns(&relation.schema)?;
+    if key.is_empty() || !key.iter().all_unique() {
+        return Err(option.error("list one or more columns, each once"));
+    }
+    if feed == Feed::Changes && !key.iter().all(|column| relation.schema.key.contains(column)) {
+        return Err(option.error("a change holds only the table's key columns; choose among those"));
     }
     Ok(Some(key))
 }
@@ -277,6 +274,13 @@ fn parse_topic(
     if key_format == TopicKeyFormat::Avro || value_format == TopicValueFormat::Avro {
         settings.require("schema.registry.url", to)?;
     }
+    if (feed == Feed::Changes || is_stream) && settings.asks_for_exactly_once() {
+        return Err(to.error("after a crash the topic can hold a record twice; remove 'processing.guarantee'"));
+    }
+    let retention_millis = options.take("RETENTION_MS").map(|option| {
+        let millis = option.value.trim().parse().ok().filter(|&millis: &i64| millis >= -1);
+        millis.ok_or_else(|| option.error("write a number of milliseconds, or '-1' for ever"))
+    });
     let (partitions, replicas) = (options.count("PARTITIONS")?, options.count("REPLICAS")?);
     Ok(Topic {
         name: to.value.clone(),
@@ -287,6 +291,7 @@ fn parse_topic(
         read_by: None,
         partitions,
         replicas,
+        retention_millis: retention_millis.transpose()?,
     })
 }
 

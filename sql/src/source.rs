@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use afterimage_model::{Column, ColumnSet, Micros, Schema, Type, time};
 
-use crate::columns::{add_column, find_column};
+use crate::columns::add_column;
 use crate::database::{self, TableName};
 use crate::files::{self, FileOptions};
 use crate::formats::{self, Spelling, ValueFormat};
@@ -158,7 +158,7 @@ pub(crate) fn declare(
         ["ACTOR", "IGNORE_CHANGES", "TIMESTAMP", "TIMESTAMP_FORMAT"].map(|name| options.take(name));
     let rest = options.take("REST");
     // With these ksqlDB would create the topic. Here a source waits for it.
-    ["PARTITIONS", "REPLICAS"].into_iter().for_each(|name| _ = options.take(name));
+    ["PARTITIONS", "REPLICAS", "RETENTION_MS"].into_iter().for_each(|name| _ = options.take(name));
     take_without_effect(&mut options)?;
 
     // A misspelled option explains a missing one, so it is reported first.
@@ -200,14 +200,9 @@ pub(crate) fn declare(
     }
     spec.snapshot_from =
         snapshot_from.map(|option| database::snapshot_from(&option, &spec, &schema)).transpose()?.map(Box::new);
-    let column = |option: &Setting, name: &str| {
-        find_column(&schema, name.trim().trim_matches(['`', '"'])).map_err(|error| error.at(option.at))
-    };
-    let actor = actor.map(|option| column(&option, &option.value)).transpose()?;
+    let actor = actor.map(|option| option.column(&schema)).transpose()?;
     if let Some(option) = ignored {
-        for name in option.value.split(',').filter(|name| !name.trim().is_empty()) {
-            spec.ignored.insert(column(&option, name)?);
-        }
+        spec.ignored = option.columns(&schema)?.into_iter().collect();
         if schema.key.iter().any(|&index| spec.ignored.contains(index)) {
             return Err(option.error("a key column cannot be ignored"));
         }
@@ -227,8 +222,7 @@ pub(crate) fn time_column(options: [Option<Setting>; 2], schema: &Schema) -> Res
         [None, Some(pattern)] => return Err(pattern.error("name the column too, with TIMESTAMP = 'column'")),
         [Some(option), pattern] => (option, pattern),
     };
-    let column =
-        find_column(schema, option.value.trim().trim_matches(['`', '"'])).map_err(|error| error.at(option.at))?;
+    let column = option.column(schema)?;
     if !matches!(schema.columns[column].ty, Type::Timestamp { .. } | Type::Date | Type::BigInt | Type::String) {
         return Err(option.error("name a TIMESTAMP, DATE, BIGINT (milliseconds) or STRING column"));
     }
@@ -237,7 +231,7 @@ pub(crate) fn time_column(options: [Option<Setting>; 2], schema: &Schema) -> Res
 
 /// A column list that lacks the column, as an inferred one does, gets it at its end.
 fn rest_column(option: &Setting, schema: &mut Schema) -> Result<usize, SqlError> {
-    let name = option.value.trim().trim_matches(['`', '"']);
+    let name = option.column_name();
     match schema.find(name) {
         Some(at) if schema.columns[at].ty == Type::Json && !schema.key.contains(&at) => Ok(at),
         None if !name.is_empty() => {

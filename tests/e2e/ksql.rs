@@ -78,6 +78,10 @@ fn shared_names_have_the_meaning_of_ksqldb() {
             ("IFNULL(CAST(PARSE_DATE(word, 'yyyy') AS STRING), 'never')", json!("never")),
             ("JSON_CONCAT('{\"a\": 1}', '{\"b\": 2}')", json!(r#"{"a":1,"b":2}"#)),
             ("JSON_RECORDS('{\"a\": \"x\"}')", json!({"a": "\"x\""})),
+            ("JSON_ITEMS('[ {\"a\": 0.12345678901234567891} ]')", json!([r#"{"a":0.12345678901234567891}"#])),
+            (r#"EXTRACTJSONFIELD('{"a": [1.10, "\" x"]}', '$.a')"#, json!(r#"[1.10,"\" x"]"#)),
+            (r#"JSON_CONCAT('{"b": 1, "a": 2}', '{"b": 1.10}')"#, json!(r#"{"b":1.10,"a":2}"#)),
+            ("JSON_CONCAT('[1.10]', '{}')", json!("[1.10,{}]")),
             ("p->*", json!(1)),
         ],
     );
@@ -159,6 +163,16 @@ fn what_could_only_fail_is_refused_at_planning() {
         ("CREATE STREAM t AS SELECT * FROM s; INSERT INTO s SELECT * FROM t", "its own records"),
         ("CREATE STREAM t AS SELECT at FROM s; INSERT INTO t SELECT l FROM s", "add a CAST"),
         ("CREATE STREAM t AS SELECT LPAD(TO_BYTES('é', 'utf8'), 3, ' ') FROM s", "with FROM_BYTES"),
+        (
+            "CREATE TABLE t AS SELECT at, COUNT(*) FROM (SELECT at FROM s UNION ALL SELECT at FROM s) u GROUP BY at;
+             INSERT INTO t SELECT at, 1 FROM s",
+            "t is a table",
+        ),
+        (
+            "SET 'kafka.bootstrap.servers' = 'unused'; SET 'processing.guarantee' = 'exactly_once_v2';
+             CREATE STREAM t WITH (KAFKA_TOPIC = 't') AS SELECT at FROM s",
+            "can hold a record twice",
+        ),
         ("DROP STREAM IF EXISTS s", "take its CREATE out"),
         ("INSERT INTO s (at) VALUES (now())", "not repeatable"),
     ] {
@@ -242,6 +256,92 @@ fn what_fails_is_null_in_the_present_and_the_past() {
         }
     }
     assert_eq!(scratch.rows("SELECT team, id FROM versions('t2') WHERE _valid_to IS NULL ORDER BY 1"), cases[2].1);
+}
+
+/// Each query must give these rows by itself, as a table, and as that table's past.
+#[track_caller]
+fn check_three_ways(status: i32, cases: &[(&str, Value)]) -> Scratch {
+    let tables = cases.iter().enumerate().map(|(at, (query, _))| format!("CREATE TABLE t{at} AS {query};"));
+    let scratch = people(&tables.format("\n").to_string());
+    scratch.append("teams", "{\"id\": 7, \"budget\": 2000000000}\n");
+    scratch.run_once(status);
+    for (at, (query, expected)) in cases.iter().enumerate() {
+        for from in [format!("({query}) q"), format!("t{at}"), format!("t{at} FOR SYSTEM_TIME AS OF now()")] {
+            assert_eq!(&scratch.rows(&format!("SELECT * FROM {from} ORDER BY 1")), expected, "{query}: {from}");
+        }
+    }
+    scratch
+}
+
+#[test]
+fn a_column_of_using_has_the_value_of_either_side() {
+    let scratch = check_three_ways(
+        0,
+        &[
+            (
+                "SELECT ID, hours, budget FROM people FULL JOIN teams USING (id) WHERE id > 1",
+                json!([[2, 4, 6], [3, 0, null], [7, null, 2_000_000_000]]),
+            ),
+            ("SELECT id, hours FROM people RIGHT JOIN teams USING (id)", json!([[1, 0], [2, 4], [7, null]])),
+        ],
+    );
+    let all = "SELECT * FROM teams LEFT JOIN people USING (id) WHERE name IS NULL";
+    assert_eq!(scratch.rows(all), json!([[7, 2_000_000_000, null, null, null]]));
+    let ordered = "SELECT budget FROM people FULL JOIN teams USING (id) ORDER BY id DESC LIMIT 2";
+    assert_eq!(scratch.rows(ordered), json!([[2_000_000_000], [null]]));
+    let thrice = "SELECT COUNT(*) FROM people a FULL JOIN teams b USING (id) FULL JOIN teams c USING (id)";
+    assert_eq!(scratch.rows(thrice), json!([[4]]));
+    for (from, words) in [("people NATURAL FULL JOIN teams", "with ON"), ("people TABLESAMPLE (1)", "random()")] {
+        let refusal = scratch.try_rows(&format!("SELECT * FROM {from}")).unwrap_err();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}
+
+#[test]
+fn floats_and_percentiles_are_the_same_in_tables_and_queries() {
+    check_three_ways(
+        0,
+        &[
+            (
+                "SELECT 0.5 AS x FROM teams WHERE id = 1 UNION ALL SELECT id * 1e-20 FROM teams WHERE id = 1",
+                json!([[1e-20], [0.5]]),
+            ),
+            ("SELECT id, CASE id * 1e-20 WHEN 0.0 THEN 1 ELSE 2 END AS x FROM teams WHERE id = 1", json!([[1, 2]])),
+            (
+                "SELECT team, PERCENTILE_CONT(0.25) WITHIN GROUP (ORDER BY hours DESC) AS x FROM people GROUP BY team",
+                json!([[1, 3.0], [2, 0.0]]),
+            ),
+        ],
+    );
+}
+
+#[test]
+fn integers_do_not_wrap_around() {
+    let scratch = people("CREATE TABLE t AS SELECT id, budget * budget AS square FROM teams;");
+    scratch.append("teams", "{\"id\": 2, \"budget\": 2000000000}\n");
+    scratch.run_once(3);
+    for time in ["", "FOR SYSTEM_TIME AS OF now()"] {
+        assert_eq!(scratch.rows(&format!("SELECT * FROM t {time} ORDER BY 1")), json!([[1, 144], [2, null]]));
+    }
+    let huge = "9223372036854775807";
+    for value in ["budget + budget".to_owned(), format!("SUM({huge})"), format!("SUM({huge}) OVER ()")] {
+        let failure = scratch.try_rows(&format!("SELECT {value} FROM teams")).unwrap_err();
+        assert!(failure.contains("verflow") || failure.contains("out of range"), "{failure}");
+    }
+    let sums = "SELECT 3 * (9 - id) / 2 % 7, SUM(id * 2), SUM(SUM(id * 2)) OVER () FROM teams
+        GROUP BY ROLLUP (3 * (9 - id) / 2 % 7) ORDER BY 2";
+    assert_eq!(scratch.rows(sums), json!([[5, 2, 12], [3, 4, 12], [null, 6, 12]]));
+}
+
+#[test]
+fn a_column_may_have_the_name_of_a_pseudo_column() {
+    let scratch = people(
+        "CREATE TABLE named AS SELECT id, name AS rowkey, CAST(id AS STRING) AS rowtime FROM people;
+         CREATE TABLE t AS SELECT n.id, rowkey FROM named n JOIN teams ON n.id = teams.id WHERE rowtime < '2000';",
+    );
+    scratch.run_once(0);
+    assert_eq!(scratch.rows("SELECT * FROM t ORDER BY 1"), json!([[1, "Zebulon"], [2, "Ann"]]));
+    assert_eq!(scratch.rows("SELECT id FROM named WHERE rowtime > '2000'"), json!([[3]]));
 }
 
 #[test]

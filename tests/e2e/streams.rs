@@ -34,6 +34,33 @@ fn a_push_query_follows_commits_until_its_limit() {
     assert_eq!(scratch.rows(&query), json!([["HOME"], ["HOME"]]));
     let refusal = scratch.try_rows("SELECT page, COUNT(*) FROM clicks GROUP BY page EMIT CHANGES").unwrap_err();
     assert!(refusal.contains("add it to the pipeline"), "{refusal}");
+    assert!(scratch.try_rows("SELECT * FROM clicks a NATURAL JOIN clicks b").unwrap_err().contains("with ON"));
+}
+
+#[test]
+fn a_push_query_tells_of_a_row_that_stops_matching() {
+    let scratch = Scratch::new(&CLICKS.replace("< 2", "< 9"));
+    click(&scratch, "home");
+    let mut follower =
+        scratch.start(&["sql", "--format", "csv", "SELECT * FROM rare WHERE n < 3 EMIT CHANGES LIMIT 3"]);
+    follower.await_log("page,n,_op");
+    ["home", "home", "home", "cart"].into_iter().for_each(|page| click(&scratch, page));
+    assert_eq!(follower.await_exit(), 0);
+    assert_eq!(follower.log(), "page,n,_op\nhome,2,update\nhome,2,delete\ncart,1,insert\n");
+}
+
+#[test]
+fn totals_are_not_worked_out_again_from_what_retention_has_left() {
+    let script = CLICKS.replace("'JSON'", "'JSON', RETENTION = '1 day'");
+    let scratch = Scratch::new(&script);
+    click(&scratch, "home");
+    click(&scratch, "cart");
+    let refusal = scratch.try_rows("SELECT * FROM rare FOR SYSTEM_TIME AS OF now()").unwrap_err();
+    assert!(refusal.contains("published('rare'"), "{refusal}");
+    scratch.write("pipeline.sql", script.replace("< 2", "< 3"));
+    assert!(scratch.run_once(2).contains("the RETENTION of clicks"));
+    scratch.write("pipeline.sql", script.replace("< 2", "< 3").replace("rare", "rarer"));
+    scratch.run_once(0);
 }
 
 #[test]
@@ -168,7 +195,7 @@ fn a_stream_has_what_is_inserted_and_what_others_produce_once_each() {
     let scratch = Scratch::new(&format!(
         "SET 'kafka.bootstrap.servers' = '{}';
          CREATE STREAM notes (n INT) WITH (KAFKA_TOPIC = '{}', VALUE_FORMAT = 'JSON');
-         CREATE STREAM merged (n INT) WITH (KAFKA_TOPIC = '{}', VALUE_FORMAT = 'JSON', PARTITIONS = 2);
+         CREATE STREAM merged (n INT) WITH (KAFKA_TOPIC = '{}', VALUE_FORMAT = 'JSON', PARTITIONS = 2, RETENTION_MS = 987654321);
          CREATE TABLE seen AS SELECT n, COUNT(*) FROM merged GROUP BY n;
          INSERT INTO merged SELECT n FROM notes;",
         input.broker, input.name, shared.name
@@ -195,7 +222,7 @@ fn a_stream_has_what_is_inserted_and_what_others_produce_once_each() {
     input.send([note(6), note(7)]);
     assert_eq!(seen_after_run("cut"), "1,1 2,1 3,1 4,1 5,1 6,1 7,1");
     assert_eq!(seen_after_run("cut"), "1,1 2,1 3,1 4,1 5,1 6,1 7,1");
-    assert_eq!(shared.messages().len(), 7);
+    assert_eq!((shared.messages().len(), shared.kept_for_ms().as_deref()), (7, Some("987654321")));
     // To another store, the first is one more producer.
     assert_eq!(seen_after_run("another"), "1,2 2,1 3,2 4,1 5,1 6,2 7,2");
 }

@@ -67,11 +67,13 @@ impl Topic {
         let (admin, millis, topic) = (self.admin(), millis.to_string(), ResourceSpecifier::Topic(&self.name));
         let change = AlterConfig::new(topic).set("retention.ms", &millis);
         block_on(admin.alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
-        wait_for(|| {
-            let now = block_on(admin.describe_configs([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
-            let kept = now.get("retention.ms").and_then(|entry| entry.value.clone());
-            kept.filter(|kept| *kept == millis).ok_or_else(|| "the broker has the old setting".to_owned())
-        });
+        wait_for(|| self.kept_for_ms().filter(|kept| *kept == millis).ok_or("the broker has the old setting".into()));
+    }
+
+    pub fn kept_for_ms(&self) -> Option<String> {
+        let (admin, topic) = (self.admin(), ResourceSpecifier::Topic(&self.name));
+        let now = block_on(admin.describe_configs([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        now.get("retention.ms").and_then(|entry| entry.value.clone())
     }
 
     pub fn grow_to(&self, partitions: usize) {

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use afterimage_model::cell::{self, Cells};
 use afterimage_model::{BoxError, Cell, Key, RowBuilder, Type, columnar};
 use afterimage_sql::{self as sql, Function};
+use arrow::compute::SortOptions;
 use arrow::datatypes::{Field, Schema};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::common::DFSchema;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
 use itertools::Itertools;
 
 use super::bag::{Bag, counted};
@@ -74,14 +76,19 @@ impl Call {
         let mut other = None;
         if let Function::Other { function, ignores_nulls, .. } = &plan.function {
             let argument = |(column, at): (usize, usize)| -> Arc<dyn PhysicalExpr> {
-                match flow.outputs[at].as_literal() {
-                    Some(constant) => Arc::new(Literal::new(constant.clone())),
-                    None => Arc::new(Column::new("value", column)),
-                }
+                // Some functions want a literal, as for a percentile.
+                let constant = sql::compile(&flow.outputs[at], &DFSchema::empty()).ok().filter(|it| it.is::<Literal>());
+                constant.unwrap_or_else(|| Arc::new(Column::new("value", column)))
             };
             let fields = plan.arguments.clone().map(|at| Field::new("value", types[at].to_arrow(), true)).collect_vec();
             let arguments = plan.arguments.clone().enumerate().map(argument).collect();
+            // The others get their rows in order, but a percentile sorts its values itself.
+            let order = plan.order.iter().filter(|_| function.supports_within_group_clause());
+            let order = order.map(|&(_, descending, nulls_first)| {
+                PhysicalSortExpr::new(Arc::new(Column::new("value", 0)), SortOptions { descending, nulls_first })
+            });
             let builder = AggregateExprBuilder::new(Arc::clone(function), arguments).alias(function.name());
+            let builder = builder.order_by(order.collect());
             let built = builder.schema(Arc::new(Schema::new(fields))).with_ignore_nulls(*ignores_nulls).build()?;
             built.create_accumulator()?;
             other = Some(built);

@@ -104,7 +104,11 @@ impl Publisher {
         let admin: AdminClient<_> = kafka_client(&self.settings, &[], KafkaContext::default())?;
         let [partitions, replicas] =
             [self.topic.partitions, self.topic.replicas].map(|count| count.map_or(-1, |n| n.get().cast_signed()));
+        let retention = self.topic.retention_millis.map(|millis| millis.to_string());
         let mut topic = NewTopic::new(&self.topic.name, partitions, TopicReplication::Fixed(replicas));
+        if let Some(millis) = &retention {
+            topic = topic.set("retention.ms", millis);
+        }
         if !self.shape.is_log() {
             topic = topic.set("cleanup.policy", "compact");
         }

@@ -3,14 +3,16 @@
 use std::ops::ControlFlow;
 
 use afterimage_model::stream::{ROWTIME, WINDOW_BOUNDS};
-use afterimage_model::time;
+use afterimage_model::{Catalog, Type, time};
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Statement, Value, VisitMut, visit_expressions_mut,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Statement, Value, Visit, VisitMut,
+    visit_expressions_mut, visit_relations,
 };
 
 use super::functions::whole_time;
 use crate::SqlError;
 use crate::dialect::{parser, tokenize};
+use crate::names::last_name;
 
 /// A function's name, and what stands for it. It applies to calls with as many arguments as it uses.
 type Macro = (&'static str, &'static str);
@@ -102,16 +104,22 @@ pub(crate) fn expand_shared(statement: &mut Statement) {
 }
 
 /// `ROWTIME` and a window's bounds are numbers, but may be compared with a time in text, such as `'2026-03-01T09'`.
-pub(crate) fn read_time_bounds(statement: &mut impl VisitMut) {
+pub(crate) fn read_time_bounds(statement: &mut (impl Visit + VisitMut), catalog: &Catalog) {
+    let mut numbers = [&[ROWTIME][..], &WINDOW_BOUNDS].concat();
+    // A table's own column of such a name may be of any type.
+    _ = visit_relations(statement, |table| {
+        if let Some(schema) = catalog.find(&last_name(table)).map(|relation| &relation.schema) {
+            numbers.retain(|name| schema.find(name).is_none_or(|at| schema.columns[at].ty == Type::BigInt));
+        }
+        ControlFlow::<()>::Continue(())
+    });
     let is_time = |expr: &Expr| {
         let name = match expr {
             Expr::Identifier(name) => Some(name),
             Expr::CompoundIdentifier(parts) => parts.last(),
             _ => None,
         };
-        name.is_some_and(|name| {
-            [ROWTIME].iter().chain(&WINDOW_BOUNDS).any(|known| known.eq_ignore_ascii_case(&name.value))
-        })
+        name.is_some_and(|name| numbers.iter().any(|known| known.eq_ignore_ascii_case(&name.value)))
     };
     _ = visit_expressions_mut(statement, |expr| {
         let operands = match expr {
@@ -179,7 +187,7 @@ fn expansion(call: &Function, macros: &[Macro]) -> Option<Expr> {
 }
 
 /// The expression `template`, with `arguments` for `$1`, `$2` and so on.
-pub(super) fn fill(template: &str, arguments: &[Expr]) -> Result<Expr, SqlError> {
+pub(crate) fn fill(template: &str, arguments: &[Expr]) -> Result<Expr, SqlError> {
     let mut tokens = tokenize(template)?;
     // Errors must point into the user's text.
     tokens.iter_mut().for_each(|token| token.span = datafusion::sql::sqlparser::tokenizer::Span::empty());

@@ -15,7 +15,7 @@ use super::macros::fill;
 use super::{Clauses, markers};
 use crate::SqlError;
 use crate::dialect::ALL_FIELDS;
-use crate::names::{accessed_field, last_name, text_of};
+use crate::names::{accessed_field, constraint, last_name, text_of};
 
 /// Starts the name of an item that carries a `PARTITION BY` expression through planning.
 pub(crate) const PARTITION_ITEM: &str = "__partition_";
@@ -64,15 +64,16 @@ pub(crate) fn name_columns(query: &mut Query, clauses: &Clauses, catalog: &Catal
     let sources = sources(select, catalog);
     select.projection =
         std::mem::take(&mut select.projection).into_iter().flat_map(|item| spread_fields(item, &sources)).collect();
+    let joined_on = joined_value(select)?;
     // A join of tables in plain SQL keeps SQL's names, if those will do.
     if sources.len() > 1 && (is_ksql || has_clashing_names(select, &sources)) {
-        name_joined(select, &sources);
+        name_joined(select, &sources, joined_on.as_ref());
     }
     name_expressions(select, &sources);
     for (expr, number) in clauses.partition_by.iter().flatten().zip(0..) {
         select.projection.push(aliased(expr.clone(), format!("{PARTITION_ITEM}{number}")));
     }
-    if let Some(key) = row_key(select, &sources)? {
+    if let Some(key) = row_key(&sources, joined_on) {
         substitute(select, ROWKEY, &key, sources.len() == 1);
     }
     if clauses.window.is_some() {
@@ -167,7 +168,7 @@ fn has_clashing_names(select: &Select, sources: &[Source<'_>]) -> bool {
 }
 
 /// In a join, `*` and any column that two sources have take their source's name as a prefix.
-fn name_joined(select: &mut Select, sources: &[Source<'_>]) {
+fn name_joined(select: &mut Select, sources: &[Source<'_>], joined_on: Option<&Expr>) {
     let prefixed = |source: &str, column: &str| {
         let expr = Expr::CompoundIdentifier(vec![Ident::new(source), Ident::new(column)]);
         aliased(expr, format!("{source}_{column}").to_uppercase())
@@ -186,7 +187,7 @@ fn name_joined(select: &mut Select, sources: &[Source<'_>]) {
         .iter()
         .filter_map(|from| from.joins.last())
         .any(|join| matches!(join.join_operator, JoinOperator::FullOuter(JoinConstraint::On(_))));
-    let key = is_full.then(|| SelectItem::UnnamedExpr(Expr::Identifier(Ident::new(ROWKEY))));
+    let key = joined_on.filter(|_| is_full).map(|value| aliased(value.clone(), ROWKEY.to_owned()));
     let items = std::mem::take(&mut select.projection).into_iter().flat_map(|item| match &item {
         SelectItem::Wildcard(options) if is_plain(options) => {
             key.clone().into_iter().chain(sources.iter().flat_map(all_of)).collect()
@@ -230,25 +231,26 @@ fn name_expressions(select: &mut Select, sources: &[Source<'_>]) {
 }
 
 /// What `ROWKEY` stands for where no column has that name: a source's one key column, or the value joined on.
-fn row_key(select: &Select, sources: &[Source<'_>]) -> Result<Option<Expr>, SqlError> {
-    if let [(_, relation)] = sources {
-        let (schema, key) = (&relation.schema, relation.schema.message_key());
-        let stands_in = schema.find(ROWKEY).is_none() && key.len() == 1;
-        return Ok(stands_in.then(|| Expr::Identifier(Ident::new(&schema.columns[key[0]].name))));
+fn row_key(sources: &[Source<'_>], joined_on: Option<Expr>) -> Option<Expr> {
+    match sources {
+        // The columns of a subquery are not known here.
+        [] => None,
+        [(_, relation)] => {
+            let (schema, key) = (&relation.schema, relation.schema.message_key());
+            let stands_in = schema.find(ROWKEY).is_none() && key.len() == 1;
+            stands_in.then(|| Expr::Identifier(Ident::new(&schema.columns[key[0]].name)))
+        }
+        _ => joined_on.filter(|_| sources.iter().all(|(_, it)| Column::find(it.schema.shown(), ROWKEY).is_none())),
     }
-    let Some(join) = select.from.first().and_then(|from| from.joins.last()) else { return Ok(None) };
-    let (JoinOperator::Join(on)
-    | JoinOperator::Inner(on)
-    | JoinOperator::Left(on)
-    | JoinOperator::LeftOuter(on)
-    | JoinOperator::Right(on)
-    | JoinOperator::RightOuter(on)
-    | JoinOperator::FullOuter(on)) = &join.join_operator
-    else {
+}
+
+/// The value that the last join is on.
+fn joined_value(select: &mut Select) -> Result<Option<Expr>, SqlError> {
+    let join = select.from.first_mut().and_then(|from| from.joins.last_mut());
+    let Some(JoinConstraint::On(on)) = join.and_then(|join| constraint(&mut join.join_operator)) else {
         return Ok(None);
     };
-    let JoinConstraint::On(on) = on else { return Ok(None) };
-    let mut condition = on;
+    let mut condition = &*on;
     while let Expr::Nested(inner) | Expr::BinaryOp { op: BinaryOperator::And, right: inner, .. } = condition {
         condition = inner;
     }

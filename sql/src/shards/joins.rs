@@ -10,11 +10,7 @@ impl Spreader {
     /// An input that joins on the root's whole key is about as large as the root, so both are cut by that key.
     /// Any other is taken to be small, and every shard gets all of it.
     pub(super) fn place_join(&mut self, plan: &mut JoinPlan, own: &Schema) -> Home {
-        let conditions = plan
-            .steps
-            .iter()
-            .flat_map(|step| step.pairs.iter().flat_map(|(earlier, own)| [earlier, own]).chain(&step.residual));
-        let read = conditions.chain(&plan.filter).chain(&plan.outputs).cloned().collect_vec();
+        let read = plan.conditions().chain(&plan.outputs).cloned().collect_vec();
         let root_key = plan.inputs[0].schema.key.clone();
         let keyed = (1..plan.inputs.len()).map(|input| columns_equal_to_root_key(plan, input)).collect_vec();
 

@@ -67,17 +67,9 @@ impl Spreader {
     }
 }
 
-fn nested(flow: &Flow) -> &[Flow] {
-    match &flow.root {
-        Root::Merge(flows) => flows,
-        Root::Pair(pair) => &pair.sides,
-        Root::Relation | Root::Given => &[],
-    }
-}
-
 /// The flows that take records straight from a relation.
 fn feeders(flow: &Flow) -> Vec<&Flow> {
-    flow.relation().map(|_| flow).into_iter().chain(nested(flow).iter().flat_map(feeders)).collect()
+    flow.relation().map(|_| flow).into_iter().chain(flow.branches().iter().flat_map(feeders)).collect()
 }
 
 /// Each place in the flow where records with equal values act on one another.
@@ -90,7 +82,7 @@ fn meetings_in(flow: &Flow) -> Vec<Traced> {
         Root::Pair(pair) => Some(pair.sides.iter().flat_map(|side| trace(side, &side.outputs[..pair.keys])).collect()),
         _ => None,
     };
-    lags.chain(pair).chain(nested(flow).iter().flat_map(meetings_in)).collect()
+    lags.chain(pair).chain(flow.branches().iter().flat_map(meetings_in)).collect()
 }
 
 fn trace(flow: &Flow, values: &[Expr]) -> Traced {

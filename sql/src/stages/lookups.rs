@@ -56,10 +56,7 @@ impl Stager<'_> {
 
     /// The values of `wanted` for the row of `plan` whose root has this key.
     fn find_joined(&mut self, flow: &mut Flow, plan: &JoinPlan, key: Vec<Expr>, wanted: &[Expr]) -> Result<Found> {
-        let of_steps =
-            plan.steps.iter().flat_map(|step| step.pairs.iter().flat_map(|(a, b)| [a, b]).chain(&step.residual));
-        let read: HashSet<_> =
-            of_steps.chain(&plan.filter).chain(wanted).flat_map(Expr::column_refs).cloned().collect();
+        let read: HashSet<_> = plan.conditions().chain(wanted).flat_map(Expr::column_refs).cloned().collect();
         let mut definitions = HashMap::new();
         let mut find = |input: &Input, key, definitions: &mut HashMap<Column, Expr>| {
             let (places, names): (Vec<_>, Vec<_>) = input

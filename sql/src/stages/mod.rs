@@ -23,9 +23,7 @@ pub(crate) use self::flatten::Flat;
 pub(crate) use self::merges::{add_branch, merged, merged_into};
 use crate::columns::add_column;
 use crate::ksql::{Clauses, markers};
-use crate::{
-    Body, Derivation, Flow, FlowStep, Input, JoinPlan, Operator, Root, SqlError, Table, TimeColumn, join_order,
-};
+use crate::{Body, Derivation, Flow, FlowStep, Input, Operator, Root, SqlError, Table, TimeColumn, join_order};
 
 type Result<T> = std::result::Result<T, SqlError>;
 
@@ -284,8 +282,4 @@ fn refusal(plan: &LogicalPlan) -> SqlError {
         _ => "a SELECT that reads anything but tables and streams",
     };
     SqlError::new(format!("{what} cannot be kept up incrementally; use it in queries"))
-}
-
-fn scope_of(inputs: Vec<Input>) -> JoinPlan {
-    JoinPlan { inputs, steps: Vec::new(), filter: None, outputs: Vec::new() }
 }

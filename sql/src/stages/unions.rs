@@ -5,9 +5,9 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::functions::expr_fn::coalesce;
 use datafusion::logical_expr::{Expr, Union, lit};
 
-use super::{Flat, Result, Stager, equated, numbered, scope_of};
+use super::{Flat, Result, Stager, equated, numbered};
 use crate::ksql::markers;
-use crate::{Body, End, Flow, Input, Operator, Root, Table};
+use crate::{Body, End, Flow, Input, JoinPlan, Operator, Root, Table};
 
 impl Stager<'_> {
     /// A row's key is the number of its branch, and its key there.
@@ -41,7 +41,7 @@ impl Stager<'_> {
         condition: Vec<Expr>,
     ) -> Result<Flat> {
         let (lefts, rights) = (left.plain_inputs(), right.plain_inputs());
-        let scope = scope_of([lefts.as_slice(), &rights].concat());
+        let scope = JoinPlan::scope([lefts.as_slice(), &rights].concat());
         let [left_key, right_key] =
             [&lefts[0], &rights[0]].map(|input| key_of(input).into_iter().map(|(column, _)| column));
         let pairs: Vec<_> = condition.iter().filter_map(|part| equated(part, &lefts, &rights)).collect();
@@ -89,7 +89,7 @@ impl Stager<'_> {
 /// `COALESCE(a.id, b.id)` over a full join on those keys is the key of its stage, and so becomes the table's.
 pub(super) fn as_key(output: Expr, flat: &Flat, stages: &[Table]) -> Expr {
     let found = || {
-        let scope = scope_of(flat.plain_inputs());
+        let scope = JoinPlan::scope(flat.plain_inputs());
         let [a, b] = markers::arguments(&output, "coalesce")? else { return None };
         let ((input, a), (other, b)) = (scope.key_source_of(a)?, scope.key_source_of(b)?);
         let (input, body) =

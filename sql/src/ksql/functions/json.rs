@@ -1,6 +1,9 @@
-//! Text that holds JSON.
+//! Text that holds JSON. Parts are cut out of it as text, so that numbers keep their digits.
+
+use std::collections::BTreeMap;
 
 use afterimage_model::{RowBuilder, Type, text};
+use itertools::Itertools;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
@@ -25,15 +28,15 @@ pub(super) const ALL: &[Definition] = &[
         parse(call)?.as_object().map(Map::keys).map_or(Ok(()), |keys| put_texts(out, keys))
     }),
     define("json_items", (&[Text], 1), gives_texts, |call, out| {
-        parse(call)?.as_array().map_or(Ok(()), |items| put_texts(out, items.iter().map(Value::to_string)))
+        items(raw(call.text(0))?).map_or(Ok(()), |items| put_texts(out, items.into_iter().map(compact)))
     }),
     define(
         "json_records",
         (&[Text], 1),
         |_| Some(Type::Map(Box::new(Type::String))),
         |call, out| {
-            if let Value::Object(members) = parse(call)? {
-                let parts = members.iter().flat_map(|(name, value)| [name.clone(), value.to_string()]);
+            if let Some(members) = members(raw(call.text(0))?) {
+                let parts = members.into_iter().flat_map(|(name, value)| [name, compact(value)]);
                 out.map(|out| parts.for_each(|part| out.bytes(part.as_bytes())));
             }
             Ok(())
@@ -46,7 +49,34 @@ pub(super) const ALL: &[Definition] = &[
 ];
 
 fn parse(call: &Arguments<'_>) -> Result<Value, String> {
-    serde_json::from_str(call.text(0)).map_err(|error| format!("it is not JSON: {error}"))
+    serde_json::from_str(call.text(0)).map_err(not_json)
+}
+
+fn raw(text: &str) -> Result<&RawValue, String> {
+    serde_json::from_str(text).map_err(not_json)
+}
+
+fn not_json(error: serde_json::Error) -> String {
+    format!("it is not JSON: {error}")
+}
+
+fn items(array: &RawValue) -> Option<Vec<&RawValue>> {
+    serde_json::from_str(array.get()).ok()
+}
+
+fn members(object: &RawValue) -> Option<BTreeMap<String, &RawValue>> {
+    serde_json::from_str(object.get()).ok()
+}
+
+/// Less the white space outside its strings.
+fn compact(json: &RawValue) -> String {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let counts = |&letter: &char| {
+        is_quoted ^= letter == '"' && !is_escaped;
+        is_escaped = letter == '\\' && !is_escaped;
+        is_quoted || !letter.is_whitespace()
+    };
+    json.get().chars().filter(counts).collect()
 }
 
 /// Objects are merged. Anything else makes an array, into which arrays are spliced.
@@ -54,17 +84,16 @@ fn concat(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
     if call.cells.iter().any(Option::is_none) {
         return Ok(());
     }
-    let values = (0..call.cells.len()).map(|at| serde_json::from_str::<Value>(call.text(at)));
-    let values = values.collect::<Result<Vec<_>, _>>().map_err(|error| format!("it is not JSON: {error}"))?;
-    let joined = match values.iter().map(Value::as_object).collect::<Option<Vec<_>>>() {
-        Some(objects) => Value::Object(objects.into_iter().flat_map(Map::clone).collect()),
-        None => values
-            .iter()
-            .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
-            .cloned()
-            .collect(),
+    let values: Vec<_> = (0..call.cells.len()).map(|at| raw(call.text(at))).try_collect()?;
+    let Some(objects) = values.iter().copied().map(members).collect::<Option<Vec<_>>>() else {
+        let all = values.iter().flat_map(|&value| items(value).unwrap_or_else(|| vec![value]));
+        return put_text(out, Some(format!("[{}]", all.map(compact).join(","))));
     };
-    put_text(out, Some(joined.to_string()))
+    let latest: BTreeMap<_, _> = objects.into_iter().flatten().collect();
+    let in_order: Vec<Map<_, _>> =
+        values.iter().map(|object| serde_json::from_str(object.get()).map_err(not_json)).try_collect()?;
+    let member = |name: &String| Some(format!("{}:{}", Value::from(name.as_str()), compact(latest.get(name)?)));
+    put_text(out, Some(format!("{{{}}}", in_order.iter().flat_map(Map::keys).unique().filter_map(member).join(","))))
 }
 
 fn as_json(call: &Arguments<'_>, at: usize) -> Vec<u8> {
@@ -73,15 +102,12 @@ fn as_json(call: &Arguments<'_>, at: usize) -> Vec<u8> {
     json
 }
 
-/// A number keeps its digits, so each step of the path cuts text out of text.
 fn extract(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
     let path = call.text(1).strip_prefix('$').ok_or("a path starts with $")?;
-    let mut found: &RawValue =
-        serde_json::from_str(call.text(0)).map_err(|error| format!("it is not JSON: {error}"))?;
+    let mut found = raw(call.text(0))?;
     for step in path_steps(path) {
-        let member = || serde_json::from_str::<std::collections::HashMap<String, _>>(found.get()).ok()?.remove(step);
-        let item =
-            || serde_json::from_str::<Vec<&RawValue>>(found.get()).ok()?.get(step.parse::<usize>().ok()?).copied();
+        let member = || members(found)?.remove(step);
+        let item = || items(found)?.get(step.parse::<usize>().ok()?).copied();
         let Some(inner) = member().or_else(item) else { return Ok(()) };
         found = inner;
     }
@@ -90,8 +116,7 @@ fn extract(call: &Arguments<'_>, out: &mut RowBuilder) -> Outcome {
         match serde_json::from_str(found.get()) {
             Ok(Value::String(text)) => Some(text),
             Ok(Value::Null) => None,
-            Ok(nested @ (Value::Array(_) | Value::Object(_))) => Some(nested.to_string()),
-            _ => Some(found.get().to_owned()),
+            _ => Some(compact(found)),
         },
     )
 }

@@ -1,5 +1,7 @@
 //! Respells each name in a statement as it was declared, since DataFusion matches names exactly.
 
+mod using;
+
 use std::ops::ControlFlow;
 
 use afterimage_model::{Catalog, find_name};
@@ -10,20 +12,23 @@ use datafusion::sql::sqlparser::ast::{
     WildcardAdditionalOptions,
 };
 
+use self::using::Merged;
+use crate::SqlError;
 use crate::ksql::{expand_for_query, expand_shared, read_time_bounds};
 
 /// A name matches exactly first, then in any letter case. One that matches no table of `catalog` and none of
 /// their columns is folded to lower case unless quoted, which is how system tables and columns are spelled.
 /// ksqlDB's functions become DataFusion's, and `*` leaves out hidden columns.
-pub fn resolve_names(statement: &mut Statement, catalog: &Catalog) {
-    read_time_bounds(statement);
+pub fn resolve_names(statement: &mut Statement, catalog: &Catalog) -> Result<(), SqlError> {
+    read_time_bounds(statement, catalog);
     expand_shared(statement);
     expand_for_query(statement);
-    respell_names(statement, catalog);
+    respell_names(statement, catalog)
 }
 
-pub(crate) fn respell_names(statement: &mut Statement, catalog: &Catalog) {
-    let ControlFlow::Continue(()) = statement.visit(&mut Resolver { catalog, ctes: Vec::new(), scopes: Vec::new() });
+pub(crate) fn respell_names(statement: &mut Statement, catalog: &Catalog) -> Result<(), SqlError> {
+    let mut resolver = Resolver { catalog, ctes: Vec::new(), scopes: Vec::new() };
+    statement.visit(&mut resolver).break_value().map_or(Ok(()), Err)
 }
 
 /// A table as one query sees it.
@@ -38,18 +43,30 @@ struct Visible {
 struct Resolver<'a> {
     catalog: &'a Catalog,
     ctes: Vec<Visible>,
-    /// Innermost last. The aliases of a select list stand as a table with no name.
-    scopes: Vec<Vec<Visible>>,
+    /// Innermost last.
+    scopes: Vec<Scope>,
+}
+
+struct Scope {
+    /// The last has no name, and holds the aliases of a select list or the parameters of a lambda.
+    tables: Vec<Visible>,
+    merged: Vec<Merged>,
 }
 
 impl VisitorMut for Resolver<'_> {
-    type Break = std::convert::Infallible;
+    type Break = SqlError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
         self.declare_ctes(query);
         // ORDER BY belongs to the query, and sees what its first SELECT does.
-        let scope = first_select(&query.body).map(|select| self.scope(select)).unwrap_or_default();
-        self.scopes.push(scope);
+        let tables = first_select(&query.body).map(|select| self.scope(select)).unwrap_or_default();
+        let merged = match (query.body.as_ref(), tables.split_last()) {
+            (SetExpr::Select(select), Some((_, in_from))) if query.order_by.is_some() => {
+                using::unselected(select, in_from)
+            }
+            _ => Vec::new(),
+        };
+        self.scopes.push(Scope { tables, merged });
         ControlFlow::Continue(())
     }
 
@@ -61,20 +78,18 @@ impl VisitorMut for Resolver<'_> {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
         select.projection.iter_mut().for_each(name_after_field);
-        let scope = self.scope(select);
-        leave_out_hidden(&mut select.projection, &scope);
-        self.scopes.push(scope);
+        let tables = self.scope(select);
+        let in_from = &tables[..tables.len() - 1];
+        let merged = using::spell_out(select, in_from).map_or_else(ControlFlow::Break, ControlFlow::Continue)?;
+        leave_out_hidden(&mut select.projection, in_from);
+        self.scopes.push(Scope { tables, merged });
         for item in &mut select.projection {
             if let SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) = item {
                 idents(name).for_each(|table| _ = self.respell_table(table));
             }
         }
         for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
-            use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
-            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) =
-                &mut join.join_operator
-                && let JoinConstraint::Using(columns) = on
-            {
+            if let Some(JoinConstraint::Using(columns)) = constraint(&mut join.join_operator) {
                 columns.iter_mut().flat_map(idents).for_each(|column| self.respell_column(column));
             }
         }
@@ -87,6 +102,10 @@ impl VisitorMut for Resolver<'_> {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {
+        // DataFusion would silently drop the clause.
+        if let TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } = factor {
+            return ControlFlow::Break(SqlError::new("there is no TABLESAMPLE; write WHERE random() < 0.1"));
+        }
         if let TableFactor::Table { name, args, .. } = factor {
             let known = (name.0.len() == 1 && args.is_none()).then(|| self.table(&last_name(name))).flatten();
             idents(name).for_each(|part| respell(part, known.iter().map(|table| table.name.as_str())));
@@ -110,7 +129,10 @@ impl VisitorMut for Resolver<'_> {
                 };
                 parameters.iter_mut().for_each(|parameter| parameter.name.quote_style = Some('"'));
                 let columns = lambda.params.iter().map(|parameter| parameter.name.value.clone()).collect();
-                self.scopes.push(vec![Visible { name: String::new(), columns, hidden: 0 }]);
+                let own = Visible { name: String::new(), columns, hidden: 0 };
+                let mut merged = self.merged().to_vec();
+                merged.retain(|column| find_name(own.column_names(), &column.name).is_none());
+                self.scopes.push(Scope { tables: vec![own], merged });
             }
             // `t.column[1]` parses as a chain on `t`. Its parts would be visited one by one, as columns.
             Expr::CompoundFieldAccess { root, access_chain } => {
@@ -127,22 +149,30 @@ impl VisitorMut for Resolver<'_> {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
-        if let Expr::Lambda(_) = expr {
-            self.scopes.pop();
+        match expr {
+            Expr::Lambda(_) => _ = self.scopes.pop(),
+            Expr::Identifier(name) if let Some(at) = using::find(self.merged(), &name.value) => {
+                expr.clone_from(&self.merged()[at].value);
+            }
+            _ => {}
         }
         ControlFlow::Continue(())
     }
 }
 
 impl Resolver<'_> {
+    fn merged(&self) -> &[Merged] {
+        self.scopes.last().map_or(&[], |scope| &scope.merged)
+    }
+
     fn respell_column(&self, column: &mut Ident) {
-        let mut scopes = self.scopes.iter().rev().map(|scope| scope.iter().flat_map(Visible::column_names));
+        let mut scopes = self.scopes.iter().rev().map(|scope| scope.tables.iter().flat_map(Visible::column_names));
         let declaring = scopes.find(|names| find_name(names.clone(), &column.value).is_some());
         respell(column, declaring.into_iter().flatten());
     }
 
     fn respell_table(&self, name: &mut Ident) -> Option<&Visible> {
-        let table = self.scopes.iter().rev().find_map(|scope| find(scope, &name.value))?;
+        let table = self.scopes.iter().rev().find_map(|scope| find(&scope.tables, &name.value))?;
         name.value.clone_from(&table.name);
         Some(table)
     }
@@ -247,6 +277,19 @@ impl Visible {
     fn column_names(&self) -> impl Iterator<Item = &str> + Clone {
         self.columns.iter().map(String::as_str)
     }
+
+    /// `table.*`, less these columns.
+    fn wildcard(&self, mut options: WildcardAdditionalOptions, less: impl Iterator<Item = String>) -> SelectItem {
+        let name = |name: String| ObjectName::from(vec![Ident::with_quote('"', name)]);
+        let mut left_out = match options.opt_exclude.take() {
+            Some(ExcludeSelectItem::Single(column)) => vec![column],
+            Some(ExcludeSelectItem::Multiple(columns)) => columns,
+            None => Vec::new(),
+        };
+        left_out.extend(less.map(name));
+        options.opt_exclude = (!left_out.is_empty()).then_some(ExcludeSelectItem::Multiple(left_out));
+        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name(self.name.clone())), options)
+    }
 }
 
 fn find<'a>(tables: &'a [Visible], name: &str) -> Option<&'a Visible> {
@@ -270,22 +313,12 @@ fn aliased(columns: Vec<String>, alias: &TableAlias) -> Visible {
     }
 }
 
-fn leave_out_hidden(items: &mut Vec<SelectItem>, scope: &[Visible]) {
-    let tables = &scope[..scope.len() - 1];
+fn leave_out_hidden(items: &mut Vec<SelectItem>, tables: &[Visible]) {
     if tables.iter().all(|table| table.hidden == 0) {
         return;
     }
-    let name = |name: &str| ObjectName::from(vec![Ident::with_quote('"', name)]);
-    let shown = |table: &Visible, mut options: WildcardAdditionalOptions| {
-        let mut left_out = match options.opt_exclude.take() {
-            Some(ExcludeSelectItem::Single(column)) => vec![column],
-            Some(ExcludeSelectItem::Multiple(columns)) => columns,
-            None => Vec::new(),
-        };
-        let hidden = table.columns[table.columns.len() - table.hidden..].iter().map(String::as_str);
-        left_out.extend(hidden.map(name));
-        options.opt_exclude = (!left_out.is_empty()).then_some(ExcludeSelectItem::Multiple(left_out));
-        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name(&table.name)), options)
+    let shown = |table: &Visible, options| {
+        table.wildcard(options, table.columns[table.columns.len() - table.hidden..].iter().cloned())
     };
     let rewritten = std::mem::take(items).into_iter().flat_map(|item| match &item {
         SelectItem::Wildcard(options) => tables.iter().map(|table| shown(table, options.clone())).collect(),
@@ -335,6 +368,15 @@ fn first_select(body: &SetExpr) -> Option<&Select> {
         SetExpr::Select(select) => Some(select),
         SetExpr::Query(query) => first_select(&query.body),
         SetExpr::SetOperation { left, .. } => first_select(left),
+        _ => None,
+    }
+}
+
+/// The `ON` or `USING` of an inner or outer join.
+pub(crate) fn constraint(join: &mut JoinOperator) -> Option<&mut JoinConstraint> {
+    use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
+    match join {
+        Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) => Some(on),
         _ => None,
     }
 }
