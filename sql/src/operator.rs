@@ -36,6 +36,8 @@ pub struct Flow {
     pub inputs: Vec<Input>,
     pub steps: Vec<FlowStep>,
     pub outputs: Vec<Expr>,
+    /// Its records come from several streams, so a partition's number says nothing of their order in time.
+    pub is_mixed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -195,7 +197,7 @@ impl Operator {
 
 impl Flow {
     pub(crate) fn over(root: Root, input: Input) -> Self {
-        Self { root, outputs: input.columns(), inputs: vec![input], steps: Vec::new() }
+        Self { root, outputs: input.columns(), inputs: vec![input], steps: Vec::new(), is_mixed: false }
     }
 
     /// What its expressions may read.
@@ -218,6 +220,21 @@ impl Flow {
             FlowStep::Lag { partition, value, .. } => partition.iter().chain([value]).collect(),
         });
         of_steps.chain(&self.outputs)
+    }
+
+    /// Sets `is_mixed` here and in its branches, given the names of the relations that are.
+    pub(crate) fn note_mixing(&mut self, mixed: &[String]) {
+        let branches = match &mut self.root {
+            Root::Merge(flows) => flows.as_mut_slice(),
+            Root::Pair(pair) => &mut pair.sides,
+            Root::Relation | Root::Given => &mut [],
+        };
+        branches.iter_mut().for_each(|branch| branch.note_mixing(mixed));
+        self.is_mixed = match self.branches() {
+            [] => self.relation().is_some_and(|input| mixed.contains(&input.table)),
+            [only] => only.is_mixed,
+            _ => true,
+        };
     }
 
     /// The flows whose rows are its root's.

@@ -64,6 +64,30 @@ fn totals_are_not_worked_out_again_from_what_retention_has_left() {
 }
 
 #[test]
+fn a_stream_that_is_read_ahead_makes_no_record_of_another_late() {
+    let source = |name| {
+        format!("CREATE STREAM {name} (k INT, ts BIGINT) WITH (FILE = '{name}', FORMAT = 'JSON', TIMESTAMP = 'ts');")
+    };
+    let scratch = Scratch::new(&["a", "b"].map(source).concat());
+    let at = |hour: i64| format!("{}\n", json!({"k": 1, "ts": hour * 3_600_000}));
+    scratch.write("a", at(1) + &at(100));
+    scratch.write("b", at(2) + &at(101));
+    scratch.run_once(0);
+    // A new stream reads all of one input before the next.
+    scratch.append(
+        "pipeline.sql",
+        "CREATE STREAM mixed AS SELECT * FROM a;
+         CREATE TABLE hours AS SELECT k, COUNT(*) AS n FROM mixed WINDOW TUMBLING (SIZE 1 HOUR) GROUP BY k;
+         CREATE STREAM met AS SELECT b.k FROM mixed m JOIN b WITHIN 1 SECOND ON m.k = b.k;
+         INSERT INTO mixed SELECT * FROM b;",
+    );
+    scratch.run_once(0);
+    assert_eq!(scratch.rows("SELECT SUM(n), (SELECT COUNT(*) FROM met) FROM hours"), json!([[4, 2]]));
+    scratch.append("b", at(3));
+    scratch.run_once(3);
+}
+
+#[test]
 fn a_push_query_over_http_outlasts_the_time_limit_of_others() {
     let scratch = Scratch::new(CLICKS);
     click(&scratch, "home");

@@ -24,6 +24,7 @@ pub(super) struct Aggregate {
     columns: Vec<Column>,
     calls: Vec<Call>,
     window: Option<Window>,
+    is_mixed: bool,
     finish: Flow,
     groups: Shelf,
 }
@@ -82,6 +83,7 @@ impl Aggregate {
                 .collect(),
             key_types: types[..plan.keys].to_vec(),
             window: plan.window,
+            is_mixed: flow.is_mixed,
             finish: Flow::new(&plan.finish, setting)?,
             groups: setting.shelves.next(if is_windowed { Kind::Timed } else { Kind::Plain }),
         })
@@ -156,7 +158,7 @@ impl Aggregate {
         let Some(window) = self.window else {
             return self.find(event, key, (0, 0), groups, context).map(|at| at..at + 1);
         };
-        let (time, now) = (event.stamp.millis(), context.clock(self.groups).observe(&event.stamp));
+        let (time, now) = (event.stamp.millis(), context.clock(self.groups).observe(&event.stamp, self.is_mixed));
         let open_from = open_from(window, now);
         let mut places = 0..0;
         match window.shape {

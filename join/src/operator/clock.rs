@@ -1,11 +1,13 @@
 //! Stream time: what decides that a record is late, and that a window has closed.
 //!
 //! Each partition has its own, as each task has in Kafka Streams: under backlog one partition is read far ahead of
-//! another, which must not make the other's records late.
+//! another, which must not make the other's records late. Where several streams are mixed, their partitions cannot be
+//! told apart, so time moves on only when all have caught up.
 
 use std::collections::BTreeMap;
 
 use afterimage_model::stream::Stamp;
+use afterimage_model::time::{EARLIEST, MILLISECOND};
 use serde::{Deserialize, Serialize};
 
 /// How far the reading of a stream has got.
@@ -33,10 +35,11 @@ pub(super) struct Clock {
 
 impl Clock {
     /// Notes a record, and gives the stream time by which it is judged.
-    pub fn observe(&mut self, stamp: &Stamp) -> i64 {
+    pub fn observe(&mut self, stamp: &Stamp, is_mixed: bool) -> i64 {
         let latest = self.latest.entry(stamp.partition.unwrap_or(0)).or_insert(i64::MIN);
         *latest = stamp.millis().max(*latest);
-        self.settled.map_or(*latest, |settled| settled.max(*latest))
+        let own = if is_mixed { EARLIEST / MILLISECOND } else { *latest };
+        self.settled.map_or(own, |settled| settled.max(own))
     }
 
     /// An idle partition holds nothing up once the source has caught up.

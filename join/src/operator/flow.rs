@@ -35,6 +35,7 @@ pub(super) struct Flow {
     root_columns: Vec<Column>,
     steps: Vec<Step>,
     pub outputs: Terms,
+    pub is_mixed: bool,
 }
 
 enum Root {
@@ -92,11 +93,13 @@ impl Flow {
             root_columns: plan.inputs[0].schema.columns.clone(),
             steps,
             outputs: Terms::new(&scope, &plan.outputs)?,
+            is_mixed: plan.is_mixed,
         })
     }
 
     pub fn pace(&self, paces: &[Pace]) -> Pace {
         match &self.root {
+            Root::Table(table) if self.is_mixed => Pace { partitions: None, ..paces[*table] },
             Root::Table(table) => paces[*table],
             Root::Merge(flows) => Pace::of_all(flows.iter().map(|flow| flow.pace(paces))),
             Root::Pair(pair) => Pace::of_all(pair.sides.iter().map(|flow| flow.pace(paces))),

@@ -67,7 +67,7 @@ impl Pair {
 
     fn add(&self, side: usize, event: Event, context: &mut Context<'_>, joined: &mut Vec<Event>) -> Result<()> {
         let (other, time, own) = (1 - side, event.stamp.millis(), (event.stamp, event.row.bytes()));
-        let now = context.clock(self.held[side]).observe(&event.stamp);
+        let now = context.clock(self.held[side]).observe(&event.stamp, self.sides[side].is_mixed);
         if time < now - self.kept() {
             context.rejects.push(late(&event, &self.sides[side].outputs.columns(), now));
             return Ok(());

@@ -177,8 +177,7 @@ impl Stager<'_> {
         });
         let key = key.collect();
         let pair = Pair { sides, keys, outer, before, after, grace, pads_early: has_grace == 0 };
-        let flow =
-            Flow { root: Root::Pair(Box::new(pair)), inputs: vec![input], steps, outputs: [lefts, rights].concat() };
+        let flow = Flow { steps, outputs: [lefts, rights].concat(), ..Flow::over(Root::Pair(Box::new(pair)), input) };
         Ok(Stream { flow, key })
     }
 }

@@ -19,7 +19,7 @@ use crate::dialect::{error_here, parser, take_word, take_words, tokenize};
 use crate::ksql::{Clauses, parse_definition, with_variables};
 use crate::options::{Environment, Setting};
 use crate::published::Inherited;
-use crate::{Pipeline, Settings, SinkSpec, SourceSpec, SqlError, Table, sink};
+use crate::{Body, Pipeline, Settings, SinkSpec, SourceSpec, SqlError, Table, sink};
 
 /// Asks the named table's source for its columns, given any that the file declares. `None` lets the declared ones stand.
 /// The options that name columns are not in the spec yet.
@@ -109,6 +109,14 @@ impl FileParser<'_> {
         }
         if self.tables.is_empty() {
             return Err(SqlError::new("the pipeline declares no table; add CREATE TABLE name (...) WITH (...);"));
+        }
+        // An INSERT may stand after all that reads its stream, so this is known only now.
+        let mut mixed = Vec::new();
+        for Table { relation, body, .. } in &mut self.tables {
+            if let Body::Operator(operator) = body {
+                operator.flow.note_mixing(&mixed);
+                mixed.extend(operator.flow.is_mixed.then(|| relation.name.clone()));
+            }
         }
         Ok(Pipeline {
             tables: self.tables,
