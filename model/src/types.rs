@@ -85,11 +85,14 @@ pub struct Schema {
 
 /// Finds a name as the dialect does: exactly first, then in any letter case.
 pub fn find_name<'a>(names: impl Iterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
-    let folded = |name: &'_ str| name.chars().flat_map(char::to_lowercase).collect::<String>();
-    names.clone().position(|name| name == wanted).or_else(|| {
-        let wanted = folded(wanted);
-        names.into_iter().position(|name| folded(name) == wanted)
-    })
+    fn folded(name: &str) -> impl Iterator<Item = char> {
+        name.chars().flat_map(char::to_lowercase)
+    }
+    let is_alike = |name: &str| match name.is_ascii() && wanted.is_ascii() {
+        true => name.eq_ignore_ascii_case(wanted),
+        false => folded(name).eq(folded(wanted)),
+    };
+    names.clone().position(|name| name == wanted).or_else(|| names.into_iter().position(is_alike))
 }
 
 impl Column {

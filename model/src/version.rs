@@ -1,6 +1,6 @@
 //! What history keeps.
 
-use crate::{ColumnSet, Key, Micros, Position, Row};
+use crate::{ColumnSet, Key, Micros, Position, RelationId, Row};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -38,6 +38,14 @@ pub struct Version {
     pub row: Row,
     /// The columns that it sets: all for an insert, none for a delete.
     pub changed: ColumnSet,
+}
+
+/// Says that a derived table's row has some columns of the row with its key in another table, as of each commit.
+#[derive(Clone, Debug)]
+pub struct Copies {
+    pub root: RelationId,
+    /// For each column, the root's that it equals.
+    pub columns: Vec<Option<usize>>,
 }
 
 /// What history knows of a key after its last version.

@@ -1,22 +1,9 @@
-//! Rows as JSON, spelled as each kind of reader expects.
+//! Rows as JSON objects, and the comparison of those.
 
-use afterimage_model::time::MILLISECOND;
-use afterimage_model::{Cell, Column, Row, Type, cell, text};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+pub(crate) use afterimage_model::json::{Spelling, write_value};
+use afterimage_model::{Column, Row, Type, text};
 use serde_json::Value;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
-
-/// In all of them bytes are base64, and decimals are numbers with all their digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Spelling {
-    /// Dates and times are ISO 8601, and a `JSON` column is embedded.
-    Plain,
-    /// Dates are days, times of day are microseconds, and a `JSON` column is a string.
-    Debezium,
-    /// Dates are days, and times are milliseconds.
-    Ksql,
-}
 
 /// Writes some of a row's columns as an object, with explicit nulls.
 pub(crate) struct ObjectWriter {
@@ -52,36 +39,6 @@ impl ObjectWriter {
         let mut out = Vec::new();
         self.write(&mut out, row);
         serde_json::from_slice(&out).unwrap_or_default()
-    }
-}
-
-pub(crate) fn write_value(out: &mut Vec<u8>, cell: Cell<'_>, ty: &Type, spelling: Spelling) {
-    let Some(bytes) = cell else { return out.extend_from_slice(b"null") };
-    let member = |out: &mut Vec<u8>, name: &str, cell: Cell<'_>, ty: &Type| {
-        text::write_json_string(out, name);
-        out.push(b':');
-        write_value(out, cell, ty, spelling);
-    };
-    match (ty, spelling) {
-        (Type::Bytes, _) => text::write_json_string(out, &BASE64_STANDARD.encode(bytes)),
-        (Type::Json, Spelling::Plain | Spelling::Ksql) => out.extend_from_slice(bytes),
-        (Type::Date, Spelling::Debezium | Spelling::Ksql) | (Type::Time, Spelling::Debezium) => {
-            text::write_decimal(out, cell::integer(bytes), 0);
-        }
-        (Type::Time | Type::Timestamp { .. }, Spelling::Ksql) => {
-            text::write_decimal(out, cell::small_integer(bytes).div_euclid(MILLISECOND).into(), 0);
-        }
-        (Type::Array(item), _) => {
-            text::write_list(out, *b"[]", cell::sequence(bytes), |out, cell| write_value(out, cell, item, spelling));
-        }
-        (Type::Struct(fields), _) => {
-            let members = fields.iter().zip(cell::sequence(bytes));
-            text::write_list(out, *b"{}", members, |out, (field, cell)| member(out, &field.name, cell, &field.ty));
-        }
-        (Type::Map(value), _) => text::write_list(out, *b"{}", cell::entries(bytes), |out, (name, cell)| {
-            member(out, cell::string(name), cell, value);
-        }),
-        _ => text::write_json(out, cell, ty),
     }
 }
 

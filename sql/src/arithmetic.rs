@@ -1,6 +1,7 @@
 //! Where DataFusion's arithmetic would give a wrong number: it lets integers wrap around, and rounds a float that
 //! meets a decimal to 15 places.
 
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::compute::kernels::numeric;
@@ -8,12 +9,14 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_err};
 use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, Union, Volatility, cast, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum;
+use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 
 use crate::expressions::rewrite_expressions;
@@ -124,6 +127,14 @@ impl AnalyzerRule for FloatsStayFloats {
 }
 
 fn cast_decimal_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::InSubquery(InSubquery { expr: value, subquery, .. }) = &mut expr
+        && let Some(field) = subquery.subquery.schema().fields().first()
+        && let Some(float) = float_to_become(&[value.get_type(schema)?, field.data_type().clone()])
+    {
+        **value = std::mem::take(value.as_mut()).cast_to(&float, schema)?;
+        subquery.subquery = with_floats(&subquery.subquery, &[Some(float)])?;
+        return Ok(Transformed::yes(expr));
+    }
     let meetings: Vec<Vec<&mut Expr>> = match &mut expr {
         Expr::BinaryExpr(binary) => vec![vec![&mut binary.left, &mut binary.right]],
         Expr::Between(between) => vec![vec![&mut between.expr, &mut between.low, &mut between.high]],
@@ -145,34 +156,70 @@ fn cast_decimal_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
     let mut changed = false;
     for operands in meetings {
         let types: Vec<_> = operands.iter().map(|operand| operand.get_type(schema).unwrap_or(DataType::Null)).collect();
-        let Some(float) = widest_float(&types) else { continue };
+        let Some(float) = float_to_become(&types) else { continue };
         for (operand, _) in operands.into_iter().zip(&types).filter(|(_, ty)| ty.is_decimal()) {
-            *operand = std::mem::take(operand).cast_to(float, schema)?;
+            *operand = std::mem::take(operand).cast_to(&float, schema)?;
             changed = true;
         }
     }
     Ok(Transformed::new_transformed(expr, changed))
 }
 
+/// Of a union, and of the joins that `EXCEPT` and `INTERSECT` become.
 fn cast_decimal_branches(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if let LogicalPlan::Join(mut join) = plan {
+        for (left, right) in &mut join.on {
+            let sides = [(left, join.left.schema()), (right, join.right.schema())];
+            let types = sides.each_ref().map(|(side, schema)| side.get_type(schema).unwrap_or(DataType::Null));
+            let Some(float) = float_to_become(&types) else { continue };
+            for (side, schema) in sides {
+                *side = std::mem::take(side).cast_to(&float, schema)?;
+            }
+        }
+        return Ok(Transformed::yes(LogicalPlan::Join(join)));
+    }
     let LogicalPlan::Union(union) = &plan else { return Ok(Transformed::no(plan)) };
-    let types_at = |at| union.inputs.iter().map(move |branch| branch.schema().field(at).data_type());
-    let floats: Vec<_> = (0..union.schema.fields().len())
-        .map(|at| widest_float(types_at(at)).filter(|_| types_at(at).any(DataType::is_decimal)))
-        .collect();
+    let types_at = |at| union.inputs.iter().map(|branch| branch.schema().field(at).data_type().clone()).collect_vec();
+    let floats = (0..union.schema.fields().len()).map(|at| float_to_become(&types_at(at))).collect_vec();
     if floats.iter().all(Option::is_none) {
         return Ok(Transformed::no(plan));
     }
-    let branches = union.inputs.iter().map(|branch| {
-        let columns = branch.schema().columns().into_iter().zip(&floats).map(|(column, float)| match float {
-            Some(ty) => cast(Expr::Column(column.clone()), (*ty).clone()).alias_qualified(column.relation, column.name),
-            None => Expr::Column(column),
-        });
-        Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::clone(branch))?)))
-    });
-    Ok(Transformed::yes(LogicalPlan::Union(Union::try_new_with_loose_types(branches.collect::<Result<_>>()?)?)))
+    let branches = union.inputs.iter().map(|branch| with_floats(branch, &floats)).try_collect()?;
+    Ok(Transformed::yes(LogicalPlan::Union(Union::try_new_with_loose_types(branches)?)))
 }
 
-fn widest_float<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Option<&'a DataType> {
-    types.into_iter().filter(|ty| ty.is_floating()).max()
+/// The plan with some of its columns cast.
+fn with_floats(plan: &Arc<LogicalPlan>, floats: &[Option<DataType>]) -> Result<Arc<LogicalPlan>> {
+    let columns = plan.schema().columns().into_iter().zip(floats).map(|(column, float)| match float {
+        Some(ty) => cast(Expr::Column(column.clone()), ty.clone()).alias_qualified(column.relation, column.name),
+        None => Expr::Column(column),
+    });
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::clone(plan))?)))
+}
+
+/// The widest float among types that meet, if a decimal is among them.
+fn float_to_become(types: &[DataType]) -> Option<DataType> {
+    types.iter().filter(|ty| ty.is_floating()).max().filter(|_| types.iter().any(DataType::is_decimal)).cloned()
+}
+
+/// The same for `VALUES`, whose types are settled before any plan is analysed. Only their spelling tells them here.
+pub(crate) fn spell_floats_alike(values: &mut ast::Values) {
+    let is_float = |part: &ast::Expr| match part {
+        ast::Expr::TypedString(ast::TypedString { data_type, .. }) | ast::Expr::Cast { data_type, .. } => {
+            matches!(data_type, ast::DataType::Double(_) | ast::DataType::DoublePrecision)
+        }
+        _ => false,
+    };
+    let unsigned = |value: &ast::Expr| match value {
+        ast::Expr::UnaryOp { expr, .. } => ast::Expr::clone(expr),
+        _ => value.clone(),
+    };
+    let floats = values.rows.iter().flat_map(|row| row.iter().positions(|value| is_float(&unsigned(value))));
+    let floats: HashSet<_> = floats.collect();
+    for (at, value) in values.rows.iter_mut().flat_map(|row| row.iter_mut().enumerate()) {
+        if floats.contains(&at) {
+            let (expr, data_type) = (Box::new(value.clone()), ast::DataType::DoublePrecision);
+            *value = ast::Expr::Cast { kind: ast::CastKind::Cast, expr, data_type, array: false, format: None };
+        }
+    }
 }

@@ -1,10 +1,15 @@
 //! Errors that point at their place in the text.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, TokenizerError};
+use itertools::Itertools;
+use regex::Regex;
+
+use crate::split_statements;
 
 /// Wrong SQL: its author must change it.
 #[derive(Debug, thiserror::Error)]
@@ -27,19 +32,20 @@ impl SqlError {
     }
 
     pub(crate) fn within(mut self, text: &str) -> Self {
-        self.line = self.location.and_then(|at| text.lines().nth(at.line as usize - 1)).map(without_setting_value);
+        self.line = self.location.and_then(|at| without_secrets(text, at.line as usize - 1));
         self
     }
 }
 
-/// A setting's value may be a password.
-fn without_setting_value(line: &str) -> String {
-    let upper = line.to_ascii_uppercase();
-    let key_end = upper.match_indices("SET").find_map(|(at, _)| {
-        let key = upper[at + 3..].trim_start().strip_prefix('\'')?;
-        Some(upper.len() - key.len() + key.find(['\'', '=', ' '])? + 1)
+/// The line, up to the value of a setting or a variable, which may be a password.
+fn without_secrets(text: &str, number: usize) -> Option<String> {
+    static BEFORE_VALUE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)\b(SET\s*('[^'=\s]*'?|$)|DEFINE(\s+\w+|\s*$))").expect("the pattern is valid")
     });
-    key_end.map_or_else(|| line.to_owned(), |end| format!("{} ...", &line[..end]))
+    let (earlier, line) = (text.lines().take(number).join("\n"), text.lines().nth(number)?);
+    let is_within_one = split_statements(&earlier).1.is_some_and(|begun| BEFORE_VALUE.is_match(begun));
+    let shown = BEFORE_VALUE.find(line).map_or_else(|| line.to_owned(), |name| format!("{} ...", &line[..name.end()]));
+    (!is_within_one).then_some(shown)
 }
 
 /// The words to add when `wrong` is close to a known name.

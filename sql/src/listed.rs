@@ -1,13 +1,9 @@
 //! Turns a row of `INSERT INTO ... VALUES` into a message.
 
-use std::sync::Arc;
-
 use afterimage_model::stream::ROWTIME;
 use afterimage_model::time::MILLISECOND;
-use afterimage_model::{Catalog, Column, Micros, Role, Row, Schema, Type, cell, columnar, text};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use datafusion::arrow::array::{AsArray, RecordBatch, RecordBatchOptions, StringArray};
+use afterimage_model::{Catalog, Column, Micros, Role, Row, Schema, Type, cell, columnar, json};
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem, SetExpr};
@@ -62,7 +58,7 @@ pub(crate) fn row(
     let (columns, cells): (Vec<_>, Vec<_>) =
         members.into_iter().map(|(column, row)| (column, row.bytes().to_vec())).unzip();
     let mut value = Vec::new();
-    text::write_object(&mut value, &cells.concat(), &columns);
+    json::write_value(&mut value, Some(&cells.concat()), &Type::Struct(columns), json::Spelling::Plain);
     Ok(Listed { value, time, default_time })
 }
 
@@ -80,11 +76,7 @@ fn constants(values: Vec<Expr>) -> Result<Vec<(Type, Row)>, SqlError> {
     let evaluate = |expr| -> datafusion::common::Result<_> {
         let one_row = RecordBatchOptions::new().with_row_count(Some(1));
         let batch = RecordBatch::try_new_with_options(nothing.inner().clone(), Vec::new(), &one_row)?;
-        let mut value = compile(expr, &nothing)?.evaluate(&batch)?.into_array(1)?;
-        // JSON spells bytes in base64.
-        if let Some(bytes) = value.as_binary_opt::<i32>() {
-            value = Arc::new(bytes.iter().map(|bytes| Some(BASE64_STANDARD.encode(bytes?))).collect::<StringArray>());
-        }
+        let value = compile(expr, &nothing)?.evaluate(&batch)?.into_array(1)?;
         let ty = Type::from_arrow(value.data_type()).unwrap_or(Type::String);
         Ok((ty.clone(), columnar::to_rows([(&value, &ty)], 1)?.remove(0)))
     };

@@ -128,7 +128,14 @@ fn unsafe_kafka_settings_are_refused() {
 
 #[test]
 fn secrets_reach_no_message_and_no_catalog() {
-    for statement in ["SET 'kafak.sasl.password' = 'hunter2';", "SET 'kafka.sasl.password' 'hunter2';"] {
+    for statement in [
+        "SET 'kafak.sasl.password' = 'hunter2';",
+        "SET 'kafka.sasl.password' 'hunter2';",
+        "SET 'kafka.sasl.password'\n'hunter2';",
+        "SET\n'kafka.sasl.password' = 'hunter2' and more;",
+        "DEFINE password 'hunter2';",
+        "DEFINE password =\n'hunter2",
+    ] {
         assert!(!refusal(statement).contains("hunter2"));
     }
     let text = "SET 'kafka.sasl.password' = '${PASSWORD}';

@@ -316,6 +316,29 @@ fn floats_and_percentiles_are_the_same_in_tables_and_queries() {
 }
 
 #[test]
+fn a_float_that_meets_a_decimal_in_a_query_is_not_rounded() {
+    let scratch = people("");
+    scratch.run_once(0);
+    let (tiny, zero) = ("SELECT id * 1e-20 FROM teams WHERE id = 1", "SELECT 0.0 FROM teams");
+    for (query, expected) in [
+        ("SELECT * FROM (VALUES (-1e-20), (0.5)) v".to_owned(), json!([[-1e-20], [0.5]])),
+        (format!("SELECT id FROM teams WHERE id * 1e-20 IN ({zero})"), json!([])),
+        (format!("SELECT id FROM teams WHERE id * 0.0 IN ({tiny})"), json!([])),
+        (format!("{tiny} EXCEPT {zero}"), json!([[1e-20]])),
+        (format!("{zero} INTERSECT {tiny}"), json!([])),
+    ] {
+        assert_eq!(scratch.rows(&query), expected, "{query}");
+    }
+}
+
+#[test]
+fn listed_bytes_keep_their_value_at_any_depth() {
+    let values = "TO_BYTES('tea', 'utf8'), ARRAY[TO_BYTES('tea', 'utf8')]";
+    let cases = ["FROM_BYTES(one, 'utf8')", "FROM_BYTES(many[1], 'utf8')"].map(|text| (text, json!("tea")));
+    check("one BYTES, many ARRAY<BYTES>", values, 0, &cases);
+}
+
+#[test]
 fn integers_do_not_wrap_around() {
     let scratch = people("CREATE TABLE t AS SELECT id, budget * budget AS square FROM teams;");
     scratch.append("teams", "{\"id\": 2, \"budget\": 2000000000}\n");

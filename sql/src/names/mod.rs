@@ -58,6 +58,9 @@ impl VisitorMut for Resolver<'_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
         self.declare_ctes(query);
+        if let SetExpr::Values(values) = query.body.as_mut() {
+            crate::arithmetic::spell_floats_alike(values);
+        }
         // ORDER BY belongs to the query, and sees what its first SELECT does.
         let tables = first_select(&query.body).map(|select| self.scope(select)).unwrap_or_default();
         let merged = match (query.body.as_ref(), tables.split_last()) {
