@@ -24,6 +24,8 @@ use crate::target::{self, Target};
 
 /// New commits that change more keys than this are owed.
 const FEW_KEYS: usize = 8192;
+/// So are those in which a join has fanned a change out to more rows than this.
+const FEW_FANNED_OUT: usize = 512;
 /// A stint's length while there are live changes to come back for, and its longest otherwise.
 const BRIEF_STINT: Duration = Duration::from_millis(150);
 const LONG_STINT: Duration = Duration::from_secs(5);
@@ -264,7 +266,9 @@ impl Worker {
             Some(recent) => (recent.len() <= self.most_keys()).then(|| recent.keys().cloned().collect()),
             None => self.few_keys(&turn.table, after, everything())?,
         };
-        if let Some(keys) = few {
+        let is_large = few.as_ref().is_none_or(|keys| keys.len() > FEW_FANNED_OUT);
+        let own = if is_large && may_overtake { self.own_keys(turn, after)? } else { None };
+        if let Some(keys) = few.filter(|keys| own.as_ref().is_none_or(|own| keys.len() <= own.len() + FEW_FANNED_OUT)) {
             self.send_few(turn, &keys, after, recent.as_ref())?;
             self.state.cursor.through = through;
             return Ok(());
@@ -280,16 +284,22 @@ impl Worker {
         }
 
         // A row's own changes go before those that a join has fanned out to it.
-        let root = self.plan.root.as_ref().and_then(|root| turn.snapshot.catalog().find(root)).filter(|_| may_overtake);
-        let Some(root) = root else { return Ok(()) };
-        let Some(roots) = self.few_keys(&turn.snapshot.table(root.id)?, after, everything())? else { return Ok(()) };
-        let keys = self.few_keys(&turn.table, after, ranges_of(&roots))?.unwrap_or_default();
+        let Some(keys) = own else { return Ok(()) };
         self.send_few(turn, &keys, after, recent.as_ref())?;
         let is_alone = self.state.cursor.owed.last().is_some_and(|span| span.commits() == commits);
         if is_alone && self.ahead.len() < MOST_AHEAD {
             self.ahead.extend(keys.into_iter().map(|key| (key, through)));
         }
         Ok(())
+    }
+
+    /// The rows of a join whose root rows have changed after a commit, unless they are many.
+    fn own_keys(&self, turn: &Turn, after: u64) -> Result<Option<Vec<Key>>> {
+        let Some(root) = self.plan.root.as_ref().and_then(|root| turn.snapshot.catalog().find(root)) else {
+            return Ok(None);
+        };
+        let roots = self.few_keys(&turn.snapshot.table(root.id)?, after, everything())?;
+        roots.map_or(Ok(None), |roots| self.few_keys(&turn.table, after, ranges_of(&roots)))
     }
 
     /// The keys in `ranges` that have changed after a commit, unless they are many.
