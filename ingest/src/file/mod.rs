@@ -36,6 +36,10 @@ use crate::{Flow, IngestError, Mode, Source};
 
 /// Keeps the number of open files small.
 const MAX_FILES_A_READ: usize = 64;
+/// What is made of a short line is many times its size, so lines are counted too.
+const LINES_A_STRETCH: u64 = 1024;
+const STRETCHES_A_READ: u64 = 16;
+const FIRST_LINE_BYTES: u64 = 32;
 
 pub(crate) struct FileSource {
     listing: Listing,
@@ -44,6 +48,8 @@ pub(crate) struct FileSource {
     mode: Mode,
     reading: Option<Reading>,
     spares: Spares,
+    /// The mean of the last stretch.
+    line_bytes: u64,
 }
 
 /// Batches whose buffers can be used again.
@@ -76,7 +82,7 @@ impl FileSource {
     ) -> Result<Self, IngestError> {
         let shape = Arc::new(shape);
         let listing = Listing::new(pattern, Arc::clone(&shape), Ledger::resume(progress)?, mode);
-        Ok(Self { listing, shape, feed, mode, reading: None, spares: Spares::default() })
+        Ok(Self { listing, shape, feed, mode, reading: None, spares: Spares::default(), line_bytes: FIRST_LINE_BYTES })
     }
 
     /// Takes the next file a step further, unless it is of plain lines.
@@ -99,15 +105,17 @@ impl FileSource {
     }
 
     /// The next `bytes` of the unread files of plain lines, cut into stretches for threads to share.
-    fn plan(&self, mut bytes: u64) -> Result<Plan, IngestError> {
+    fn plan(&self, bytes: u64) -> Result<Plan, IngestError> {
+        let stretch_bytes = (self.line_bytes * LINES_A_STRETCH).min(BATCH_BYTES as u64);
+        let mut bytes = bytes.min(stretch_bytes * STRETCHES_A_READ);
         let (mut files, mut stretches) = (Vec::new(), Vec::new());
         let lines = self.listing.unread().take_while(|(name, _)| self.listing.seen(name).1 == Kind::Lines);
         for (name, unread) in lines.take(MAX_FILES_A_READ) {
             let end = unread.end.min(unread.start + bytes);
             let is_complete = self.mode == Mode::Once && self.listing.is_settled(name);
-            stretches.extend((unread.start..end).step_by(BATCH_BYTES).map(|start| {
+            stretches.extend((unread.start..end).step_by(stretch_bytes as usize).map(|start| {
                 let stretch = Stretch {
-                    starts: start..end.min(start + BATCH_BYTES as u64),
+                    starts: start..end.min(start + stretch_bytes),
                     at_line_start: start == unread.start,
                     file_size: unread.end,
                     is_complete,
@@ -156,6 +164,7 @@ impl Source for FileSource {
             let lines_before = self.listing.lines_read(name);
             self.feed.apply(&batch, decoded, table, &|frame| format!("{name}:{}", lines_before + frame.place + 1))?;
             self.listing.advance(name, &passed);
+            self.line_bytes = (batch.bytes.len() as u64).div_ceil(passed.line_breaks.max(1)).max(1);
             self.spares.keep(batch);
             Ok(())
         });

@@ -51,6 +51,8 @@ pub(crate) struct ImageReader {
     spans: Vec<Range<usize>>,
     holes: Vec<Range<usize>>,
     hashed: Vec<u8>,
+    /// The hash of the last guess that was not held. Asking again could read the disk again.
+    missed: Option<u128>,
     row: RowBuilder,
 }
 
@@ -93,6 +95,7 @@ impl ImageReader {
             landmarks: Vec::new(),
             holes: Vec::new(),
             hashed: Vec::new(),
+            missed: None,
             row: RowBuilder::default(),
         }
     }
@@ -107,7 +110,8 @@ impl ImageReader {
         self.guess(object)?;
         let key = self.key(object, hints.0, style).ok()?;
         let hash = self.hash(object, hints.1, style);
-        held.holds(&key, Some(hash)).then_some(Image { key, hash, row: None })
+        self.missed = Some(hash).filter(|_| !held.holds(&key, Some(hash)));
+        self.missed.is_none().then_some(Image { key, hash, row: None })
     }
 
     /// Finds all members.
@@ -159,7 +163,7 @@ impl ImageReader {
             None => self.key(object, hints.0, style)?,
         };
         let hash = self.hash(object, hints.1, style);
-        if held.is_some_and(|held| held.holds(&key, Some(hash))) {
+        if self.missed.take() != Some(hash) && held.is_some_and(|held| held.holds(&key, Some(hash))) {
             return Ok(Image { key, hash, row: None });
         }
         self.row.clear();
