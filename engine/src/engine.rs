@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use afterimage_history::{Commit, RejectId, Request, Snapshot, Store, Writer};
 use afterimage_ingest::Mode;
-use afterimage_join::{Dataflow, Limits, Settled};
+use afterimage_join::{Dataflow, Settled};
 use afterimage_model::{Catalog, Checkpoint, Relation, Status};
 use afterimage_sql::Pipeline;
 
 use crate::committer::Committer;
-use crate::error::{EngineError, Result};
+use crate::error::Result;
 use crate::policy::{Budget, Situation};
 use crate::requests;
 use crate::sources::Sources;
@@ -45,8 +45,9 @@ pub struct Engine {
     budget: Budget,
     progressed: bool,
     committed_at: Instant,
-    saved_at: Instant,
-    /// The state on the disk mirrors the last commit.
+    /// `None` while what was loaded from history has yet to be saved.
+    saved_at: Option<Instant>,
+    /// The last save that was started mirrors the last commit.
     is_saved: bool,
     _lock: File,
 }
@@ -92,13 +93,10 @@ impl Engine {
         let catalog = Arc::new(binding.catalog);
         let is_new = snapshot.catalog().relations.is_empty();
 
-        let mut checkpoint = snapshot.checkpoint().clone();
-        checkpoint.operators.retain(|id, _| catalog.get(*id).is_some());
-        checkpoint.sources.retain(|id, _| catalog.get(*id).is_some());
-        checkpoint.status.retain(|id, _| catalog.get(*id).is_some());
+        let mut checkpoint = state::checkpoint_under(&catalog, &snapshot);
         let budget = options.budget;
         let store = snapshot.store().clone();
-        let limits = Limits { cache_bytes: budget.block_cache, slice_rows: budget.slice_rows, shard: store.shard() };
+        let limits = budget.limits(store.shard());
         let rebuilt = if is_new { &[][..] } else { &binding.rebuilt };
         let mut saved = None;
         let mut dataflow = Dataflow::open(&pipeline, &checkpoint, rebuilt, &options.state, limits, |label| {
@@ -132,7 +130,7 @@ impl Engine {
             budget,
             progressed: true,
             committed_at: now,
-            saved_at: now,
+            saved_at: (is_saved || is_new).then_some(now),
             is_saved,
             _lock,
         };
@@ -157,9 +155,9 @@ impl Engine {
         while let Some(replay) = self.dataflow.next_replay() {
             self.finish_backlog()?;
             self.await_commit()?;
-            let input = self.snapshot().table(replay.relation)?.uncached();
-            self.dataflow.replay(&replay, input.states(replay.after.as_deref(), replay.needs_every_version)?)?;
-            if self.should_save() { self.commit_and_save() } else { self.commit() }?;
+            state::replay(&mut self.dataflow, &replay, &self.committer.writer.snapshot())?;
+            self.commit()?;
+            self.save_if_due()?;
             if self.dataflow.next_replay().is_none() {
                 self.finish_backlog()?;
             }
@@ -191,13 +189,13 @@ impl Engine {
             since_commit: self.committed_at.elapsed(),
         };
         let has_ended = self.sources.have_ended();
-        if self.should_save() {
-            self.commit_and_save()?;
-        } else if has_ended || has_news || self.budget.should_commit(situation) {
+        if has_ended || has_news || self.is_save_due() || self.budget.should_commit(situation) {
             self.commit()?;
+            self.save_if_due()?;
         } else if !has_read {
             std::thread::sleep(IDLE_PAUSE);
         }
+        self.make_room()?;
         // The last commit leaves its fan-outs, if any, to the steps that follow.
         let is_done = has_ended && self.dataflow.backlog() == 0 && self.dataflow.next_replay().is_none();
         Ok(if is_done { Step::Ended } else { Step::Working })
@@ -211,7 +209,7 @@ impl Engine {
     /// Starts a commit of all that has been read, unless it would change nothing.
     pub fn commit(&mut self) -> Result<()> {
         self.sources.note_backlogs(&mut self.dataflow);
-        let Settled { versions, rejects } = self.dataflow.settle()?;
+        let Settled { versions, copies, rejects } = self.dataflow.settle()?;
         let mut checkpoint = self.checkpoint.clone();
         self.dataflow.note_in(&mut checkpoint)?;
         self.sources.note_progress(&mut checkpoint);
@@ -221,7 +219,8 @@ impl Engine {
             self.checkpoint.clone_from(&checkpoint);
             self.is_saved = false;
             let (catalog, dropped_rejects) = (Arc::clone(&self.catalog), std::mem::take(&mut self.dropped_rejects));
-            self.committer.start(Commit { catalog, versions, rejects, dropped_rejects, checkpoint });
+            let is_behind = self.sources.are_behind();
+            self.committer.start(Commit { catalog, versions, copies, rejects, dropped_rejects, checkpoint, is_behind });
         }
         Ok(())
     }
@@ -235,20 +234,9 @@ impl Engine {
     pub fn finish_backlog(&mut self) -> Result<()> {
         while self.dataflow.backlog() > 0 {
             self.commit()?;
-            if self.should_save() {
-                self.save()?;
-            }
+            self.save_if_due()?;
         }
         Ok(())
-    }
-
-    fn should_save(&self) -> bool {
-        self.budget.should_save(
-            self.dataflow.memory_bytes(),
-            self.dataflow.unsaved_bytes(),
-            self.saved_at.elapsed(),
-            self.sources.have_caught_up(),
-        )
     }
 
     /// Commits what has been read and saves the state. Unfinished fan-outs are left to the next run.
@@ -298,19 +286,36 @@ impl Engine {
         Ok(())
     }
 
-    /// Follows [`Engine::commit`]. The state is written while that commit is, and counts only once that does.
+    fn is_save_due(&self) -> bool {
+        self.saved_at.is_none_or(|at| self.budget.should_save(self.dataflow.unsaved_bytes(), at.elapsed()))
+    }
+
+    /// Follows [`Engine::commit`], as each save does.
+    fn save_if_due(&mut self) -> Result<()> {
+        if self.is_save_due() {
+            self.begin_save()?;
+        }
+        self.make_room()
+    }
+
     fn save(&mut self) -> Result<()> {
+        self.begin_save()?;
+        self.await_commit()?;
+        Ok(self.dataflow.await_save()?)
+    }
+
+    /// The state is written while its commit is, and counts only once that does.
+    fn begin_save(&mut self) -> Result<()> {
         if !self.is_saved {
-            self.dataflow.save::<EngineError>(|| {
-                self.committer.wait()?;
-                Ok(Some(Label::of(&self.committer.writer.snapshot())))
-            })?;
-            self.sources.committed(&self.checkpoint);
+            let commit = self.committer.last();
+            self.dataflow.begin_save(move || Ok(Some(Label::of(&*commit().ok_or("its commit has failed")?))))?;
         }
-        (self.is_saved, self.saved_at) = (true, Instant::now());
-        if self.dataflow.memory_bytes() > self.budget.state / 8 * 7 {
-            self.dataflow.shrink_to(self.budget.state / 2);
-        }
+        (self.is_saved, self.saved_at) = (true, Some(Instant::now()));
         Ok(())
+    }
+
+    /// A save fails with its commit, whose error says why.
+    fn make_room(&mut self) -> Result<()> {
+        self.dataflow.make_room(self.budget.state).or_else(|error| self.await_commit().and(Err(error.into())))
     }
 }

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use afterimage_join::Limits;
+use afterimage_model::Shard;
+
 /// Changes that trickle in are committed this often.
 const TRICKLE_INTERVAL: Duration = Duration::from_millis(100);
 /// Under backlog, and for progress that has changed no row.
@@ -13,8 +16,6 @@ const MAX_BACKLOG: usize = 10_000;
 
 const MIB: usize = 1 << 20;
 const LEAST_FULL_COMMIT: usize = 24 * MIB;
-/// A save holds capture up, so a service that has caught up saves in pieces too small to be felt.
-const CAUGHT_UP_UNSAVED: usize = 32 * MIB;
 
 /// Sizes in bytes, unless named otherwise.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +26,7 @@ pub struct Budget {
     pub commit: usize,
     /// Heads, rows and indexes in memory.
     pub state: usize,
-    /// Bounds what a restart must roll forward when many rows change.
+    /// Bounds what a restart must roll forward when many rows change. As much again may be on its way to the disk.
     pub unsaved: usize,
     pub block_cache: usize,
     /// Rows of a fan-out, a rebuild or a truncate in one commit.
@@ -54,7 +55,7 @@ impl Budget {
             read: (memory / 128).clamp(MIB, 6 * MIB),
             commit,
             state: memory / 10 * 3,
-            unsaved: 512 * MIB,
+            unsaved: 64 * MIB,
             block_cache: (memory / 10).min(4096 * MIB),
             slice_rows: (commit / 4096).max(1024),
         }
@@ -81,8 +82,16 @@ impl Budget {
         now.since_commit >= interval
     }
 
-    pub(crate) fn should_save(&self, memory: usize, unsaved: usize, since_save: Duration, caught_up: bool) -> bool {
-        let most_unsaved = if caught_up { CAUGHT_UP_UNSAVED } else { self.unsaved };
-        memory > self.state || unsaved > most_unsaved || (unsaved > 0 && since_save > SAVE_INTERVAL)
+    /// Only what is saved can be evicted, so the rest must stay a small part of the state.
+    pub(crate) fn is_too_much_unsaved(&self, unsaved: usize) -> bool {
+        unsaved > self.unsaved.min(self.state / 4)
+    }
+
+    pub(crate) fn should_save(&self, unsaved: usize, since_save: Duration) -> bool {
+        self.is_too_much_unsaved(unsaved) || (unsaved > 0 && since_save > SAVE_INTERVAL)
+    }
+
+    pub(crate) fn limits(&self, shard: Shard) -> Limits {
+        Limits { cache_bytes: self.block_cache, slice_rows: self.slice_rows, shard }
     }
 }

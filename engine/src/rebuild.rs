@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use afterimage_history::{Commit, Writer};
-use afterimage_join::{Dataflow, Limits, Settled};
+use afterimage_join::{Dataflow, Settled};
 use afterimage_model::{Catalog, Checkpoint, Definition, RelationId};
 use afterimage_sql::{Body, Pipeline};
 
@@ -19,23 +19,17 @@ pub(crate) fn rebuild(writer: &Writer, tables: &[RelationId], folder: &Path, bud
     let rebuilt = pipeline.tables.iter().filter(|table| !matches!(table.body, Body::Source(_)));
     let rebuilt: Vec<_> = rebuilt.map(|table| table.relation.id).collect();
 
-    let mut checkpoint = writer.snapshot().checkpoint().clone();
-    checkpoint.operators.retain(|id, _| catalog.get(*id).is_some());
-    checkpoint.status.retain(|id, _| catalog.get(*id).is_some());
+    let mut checkpoint = state::checkpoint_under(&catalog, &writer.snapshot());
     let counts = Checkpoint { status: checkpoint.status.clone(), ..Checkpoint::default() };
-    let limits = Limits {
-        cache_bytes: budget.block_cache,
-        slice_rows: budget.slice_rows,
-        shard: writer.snapshot().store().shard(),
-    };
+    let limits = budget.limits(writer.snapshot().store().shard());
     let mut dataflow = Dataflow::open(&pipeline, &counts, &rebuilt, folder, limits, |_| false)?;
-    let mut commit = |dataflow: &mut Dataflow, Settled { versions, rejects }| -> Result<()> {
+    let mut commit = |dataflow: &mut Dataflow, Settled { versions, copies, rejects }| -> Result<()> {
         let mut noted = Checkpoint::default();
         dataflow.note_in(&mut noted)?;
         checkpoint.operators.extend(noted.operators.into_iter().filter(|(id, _)| rebuilt.contains(id)));
         checkpoint.status.extend(noted.status.into_iter().filter(|(id, _)| rebuilt.contains(id)));
         let (catalog, checkpoint) = (Arc::clone(&catalog), checkpoint.clone());
-        writer.commit(Commit { catalog, versions, rejects, checkpoint, ..Commit::default() })?;
+        writer.commit(Commit { catalog, versions, copies, rejects, checkpoint, ..Commit::default() })?;
         state::make_room(dataflow, budget)
     };
     commit(&mut dataflow, Settled::default())?;
@@ -44,8 +38,7 @@ pub(crate) fn rebuild(writer: &Writer, tables: &[RelationId], folder: &Path, bud
     loop {
         if dataflow.backlog() == 0 {
             let Some(replay) = dataflow.next_replay() else { return Ok(()) };
-            let input = writer.snapshot().table(replay.relation)?.uncached();
-            dataflow.replay(&replay, input.states(replay.after.as_deref(), replay.needs_every_version)?)?;
+            state::replay(&mut dataflow, &replay, &writer.snapshot())?;
         }
         let settled = dataflow.settle()?;
         commit(&mut dataflow, settled)?;

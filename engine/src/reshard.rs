@@ -138,14 +138,13 @@ impl Move<'_> {
     }
 
     fn places(&self, relation: &Relation, slice: &Slice) -> Result<Vec<u64>, BoxError> {
-        let (schema, firsts) =
-            (&relation.schema, slice.keys().map(|versions| versions.start as u32).collect::<Vec<_>>());
-        let keys = slice.meta(Meta::Key, &firsts)?;
+        let (schema, firsts) = (&relation.schema, slice.firsts());
+        let keys = slice.meta(Meta::Key, firsts)?;
         let keys = keys.as_binary::<i32>().iter().flatten();
         Ok(match self.pipeline.home(&relation.name) {
             Home::First | Home::Every => vec![0; firsts.len()],
             _ if schema.is_stream() => {
-                let partitions = slice.cells(schema.columns.len() - stream::STAMP.len())?.at(&firsts)?;
+                let partitions = slice.cells(schema.columns.len() - stream::STAMP.len())?.at(firsts)?;
                 partitions.as_primitive::<Int32Type>().iter().map(|partition| partition.unwrap_or(0) as u64).collect()
             }
             Home::Hash(columns) => keys
@@ -184,8 +183,7 @@ impl Move<'_> {
         let (table, mut found) = (self.old.table(source.id)?.uncached().with_strays(), HashMap::new());
         for portion in table.portions(KeyRange::with_prefixes(keys)) {
             let slice = table.read(&portion?)?;
-            let keys =
-                slice.meta(Meta::Key, &slice.keys().map(|versions| versions.start as u32).collect::<Vec<_>>())?;
+            let keys = slice.meta(Meta::Key, slice.firsts())?;
             found
                 .extend(keys.as_binary::<i32>().iter().flatten().map(Key::from_slice).zip(partitions(source, &slice)?));
         }

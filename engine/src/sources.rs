@@ -21,6 +21,7 @@ const LONGEST_WAIT: Duration = Duration::from_millis(100);
 /// Streams wait no longer than this for a table whose source has yet to say how much it holds.
 const FIRST_WORD: Duration = Duration::from_secs(10);
 
+const BEHIND_AFTER: Duration = Duration::from_secs(1);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Sources {
@@ -186,9 +187,9 @@ impl Sources {
         Ok(has_read)
     }
 
-    /// Every source still running has had nothing more to give within the last moment.
-    pub fn have_caught_up(&self) -> bool {
-        self.mode == Mode::Tail && self.idle_at.is_some_and(|at| at.elapsed() < LONGEST_WAIT)
+    /// Some source has had more to give at each turn of late.
+    pub fn are_behind(&self) -> bool {
+        self.idle_at.is_none_or(|at| at.elapsed() > BEHIND_AFTER)
     }
 
     pub fn have_ended(&self) -> bool {

@@ -4,8 +4,8 @@ use std::fs::{File, TryLockError};
 use std::path::Path;
 
 use afterimage_history::{Snapshot, Stamp};
-use afterimage_join::{Dataflow, JoinError};
-use afterimage_model::Catalog;
+use afterimage_join::{Dataflow, Replay};
+use afterimage_model::{Catalog, Checkpoint};
 use afterimage_sql::Pipeline;
 use serde::{Deserialize, Serialize};
 
@@ -87,19 +87,42 @@ pub(crate) fn load(
     budget: &Budget,
 ) -> Result<()> {
     for (at, table) in pipeline.tables.iter().enumerate().filter(|(_, table)| !table.relation.schema.is_stream()) {
-        snapshot.latest(table.relation.id, saved.map(|label| label.stamp.number), &mut |latest| {
+        let stored = snapshot.table(table.relation.id)?.uncached().only(&dataflow.loaded_columns(at));
+        let load = |dataflow: &mut Dataflow, latest| {
             dataflow.load(at, latest)?;
-            Ok(make_room(dataflow, budget)?)
-        })?;
+            make_room(dataflow, budget)
+        };
+        let Some(saved) = saved else {
+            stored.latest(&mut |latest| Ok(load(dataflow, latest)?))?;
+            continue;
+        };
+        for updates in stored.updates_after(saved.stamp.number) {
+            let latest = updates?.onto(&|key| Ok(dataflow.loaded_row(at, key)?))?;
+            load(dataflow, latest)?;
+        }
     }
     Ok(())
 }
 
 /// The old label stays, so after a crash what is written here is loaded again.
 pub(crate) fn make_room(dataflow: &mut Dataflow, budget: &Budget) -> Result<()> {
-    if dataflow.memory_bytes() > budget.state {
-        dataflow.save::<JoinError>(|| Ok(None))?;
-        dataflow.shrink_to(budget.state / 2);
+    if budget.is_too_much_unsaved(dataflow.unsaved_bytes()) {
+        dataflow.begin_save(|| Ok(None))?;
     }
-    Ok(())
+    Ok(dataflow.make_room(budget.state)?)
+}
+
+/// Feeds a new or edited operator the next part of its input's history.
+pub(crate) fn replay(dataflow: &mut Dataflow, replay: &Replay, snapshot: &Snapshot) -> Result<()> {
+    let input = snapshot.table(replay.relation)?.uncached();
+    Ok(dataflow.replay(replay, input.states(replay.after.as_deref(), replay.needs_every_version)?)?)
+}
+
+/// The commit's checkpoint, less what is of relations that `catalog` lacks.
+pub(crate) fn checkpoint_under(catalog: &Catalog, snapshot: &Snapshot) -> Checkpoint {
+    let mut checkpoint = snapshot.checkpoint().clone();
+    checkpoint.operators.retain(|id, _| catalog.get(*id).is_some());
+    checkpoint.sources.retain(|id, _| catalog.get(*id).is_some());
+    checkpoint.status.retain(|id, _| catalog.get(*id).is_some());
+    checkpoint
 }

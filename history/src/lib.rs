@@ -41,7 +41,7 @@ mod writer;
 pub use backend::{Backend, Folder, S3, open_backend};
 pub use error::{HistoryError, Result};
 pub use file::Meta;
-pub use read::{Bookmark, Cells, KeyRange, Pick, Portions, Revision, Slice, Table};
+pub use read::{Bookmark, Cells, KeyRange, Pick, Portions, Revision, Slice, Table, Updates};
 pub use recent::{Fresh, Subscription};
 pub use rejects::{REJECTS, RejectId, StoredReject, relation as rejects_relation};
 pub use requests::{Reply, Request, Ticket};

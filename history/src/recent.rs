@@ -59,8 +59,9 @@ impl Store {
         for queue in queues {
             let mut commits = queue.commits.lock();
             commits.push_back(Arc::clone(&fresh));
-            while commits.iter().map(|commit| commit.bytes).sum::<usize>() > queue.most_bytes {
-                commits.pop_front();
+            let mut bytes: usize = commits.iter().map(|commit| commit.bytes).sum();
+            while bytes > queue.most_bytes {
+                bytes -= commits.pop_front().map_or(bytes, |dropped| dropped.bytes);
             }
         }
     }

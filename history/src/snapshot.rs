@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use afterimage_model::{BoxError, Catalog, Checkpoint, Latest, Micros, Relation, RelationId};
+use afterimage_model::{BoxError, Catalog, Checkpoint, Micros, Relation, RelationId};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -73,7 +73,7 @@ impl Snapshot {
         Stamp { store: self.manifest.store, number: self.number(), epoch: self.manifest.epoch().id }
     }
 
-    /// Whether state that matched `stamp` can be rolled forward to this commit with [`Snapshot::latest`].
+    /// Whether state that matched `stamp` can be rolled forward to this commit with [`Table::updates_after`].
     pub fn continues(&self, stamp: &Stamp) -> bool {
         let manifest = &self.manifest;
         let its_epoch = manifest.epochs.iter().rfind(|epoch| epoch.first_commit <= stamp.number);
@@ -93,28 +93,18 @@ impl Snapshot {
         Table::new(&self.store, relation, &stored, self.hold.clone())
     }
 
-    /// Streams every key's last state in key order, or only that of keys changed after a commit.
-    pub fn latest(
-        &self,
-        relation: RelationId,
-        changed_after: Option<u64>,
-        each: &mut dyn FnMut(Vec<Latest>) -> Result<(), BoxError>,
-    ) -> Result<()> {
-        self.table(relation)?.uncached().latest(changed_after, each)
-    }
-
     /// Streams the records set aside, oldest first.
     pub fn rejects(&self, each: &mut dyn FnMut(Vec<StoredReject>) -> Result<(), BoxError>) -> Result<()> {
-        self.latest(REJECTS, None, &mut |batch| {
+        self.table(REJECTS)?.uncached().latest(&mut |batch| {
             each(batch.iter().filter_map(|latest| latest.row.as_ref()).map(rejects::from_row).collect())
         })
     }
 
     /// The reject of each key in a slice of [`REJECTS`], whether or not it has been dropped.
     pub fn rejects_in(&self, slice: &Slice) -> Result<Vec<StoredReject>> {
-        let (table, firsts) = (self.table(REJECTS)?, slice.keys().map(|versions| versions.start as u32));
+        let table = self.table(REJECTS)?;
         let columns: Vec<_> = (0..table.schema().columns.len()).collect();
-        Ok(table.whole_rows(slice, &columns, &firsts.collect::<Vec<_>>())?.iter().map(rejects::from_row).collect())
+        Ok(table.whole_rows(slice, &columns, slice.firsts())?.iter().map(rejects::from_row).collect())
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use afterimage_model::{Catalog, Checkpoint, Reject, RelationId, Version, time};
+use afterimage_model::{Catalog, Checkpoint, Copies, Reject, RelationId, Version, time};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
@@ -27,9 +27,13 @@ pub struct Commit {
     pub catalog: Arc<Catalog>,
     /// In order of arrival for each key.
     pub versions: Vec<(RelationId, Vec<Version>)>,
+    /// They only spare work.
+    pub copies: BTreeMap<RelationId, Copies>,
     pub rejects: Vec<(RelationId, Reject)>,
     pub dropped_rejects: Vec<RejectId>,
     pub checkpoint: Checkpoint,
+    /// Its maker is working off a backlog, which goes before compaction.
+    pub is_behind: bool,
 }
 
 /// The one owner of a store. Dropping it without [`Writer::close`] is as safe as a crash.
@@ -60,7 +64,7 @@ impl Writer {
 
     /// `Ok` means that all of it is durable. After an error none or all of it is.
     pub fn commit(&self, commit: Commit) -> Result<Arc<Snapshot>> {
-        let Commit { catalog, versions, rejects, dropped_rejects, checkpoint } = commit;
+        let Commit { catalog, versions, copies, rejects, dropped_rejects, checkpoint, is_behind } = commit;
         let drafts = self.head.drafts.begin();
         let snapshot = self.head.advance(|manifest| {
             let (number, now, first_seq) = (manifest.number, manifest.committed_at, manifest.next_seq);
@@ -79,10 +83,7 @@ impl Writer {
             by_relation.insert(REJECTS, inserts.chain(deletes).collect());
             by_relation.retain(|_, versions| !versions.is_empty());
 
-            let runs = file::side_by_side(&by_relation, |(&id, versions)| {
-                let relation = find_relation(&catalog, id)?;
-                Ok((id, file::write_fresh(&self.head.store, &drafts, relation, versions, occasion)?))
-            })?;
+            let runs = file::write_fresh(&self.head.store, &drafts, (&catalog, &copies), &by_relation, occasion)?;
             manifest.tables.retain(|&id, _| find_relation(&catalog, id).is_ok());
             let last_ordinal = by_relation.values().flatten().map(|version| version.ordinal).max();
             manifest.next_seq += last_ordinal.map_or(0, |ordinal| i64::from(ordinal) + 1);
@@ -94,7 +95,7 @@ impl Writer {
             }
             Ok(())
         })?;
-        self.upkeep.after_commit();
+        self.upkeep.after_commit(is_behind);
         Ok(snapshot)
     }
 

@@ -1,10 +1,12 @@
 //! All tables of a pipeline, in the order in which changes flow through them.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use afterimage_model::{
-    Checkpoint, ColumnSet, Erased, Key, Reject, Relation, RelationId, Row, RowBuilder, Shard, Status, Target, Version,
+    Checkpoint, ColumnSet, Copies, Erased, Key, Reject, Relation, RelationId, Row, RowBuilder, Shard, Status, Target,
+    Version,
 };
 use afterimage_sql::{Body, Pipeline};
 
@@ -18,6 +20,7 @@ use crate::head::Head;
 use crate::index::Indexes;
 use crate::operator::{self, Operator, Pace};
 use crate::rows::Rows;
+use crate::save::Saving;
 use crate::sorted::SortedSet;
 
 /// What a version, its delta and their places in lists add to the row itself.
@@ -33,6 +36,7 @@ pub struct Limits {
 }
 
 pub struct Dataflow {
+    pub(crate) saving: Saving,
     pub(crate) disk: Disk,
     pub(crate) tables: Vec<Table>,
     pub(crate) indexes: Indexes,
@@ -47,6 +51,7 @@ pub struct Dataflow {
 #[derive(Default)]
 pub struct Settled {
     pub versions: Vec<(RelationId, Vec<Version>)>,
+    pub copies: BTreeMap<RelationId, Copies>,
     pub rejects: Vec<(RelationId, Reject)>,
 }
 
@@ -209,7 +214,7 @@ impl Dataflow {
             });
         }
         let paces = vec![Pace::default(); tables.len()];
-        Ok(Self { disk, tables, indexes, slice_rows: limits.slice_rows, ordinal: 0, paces })
+        Ok(Self { saving: Saving::default(), disk, tables, indexes, slice_rows: limits.slice_rows, ordinal: 0, paces })
     }
 
     /// The pipeline's `table`th table, if it is a source table.
@@ -251,6 +256,10 @@ impl Dataflow {
             }
             self.operate(at, &changes)?;
             changes.push(self.changes_of(at));
+            if let Role::Derived { derive, .. } = &self.tables[at].role {
+                let (root, columns) = (self.tables[derive.tables[0]].relation.id, derive.layout.copied.clone());
+                settled.copies.insert(self.tables[at].relation.id, Copies { root, columns });
+            }
             let table = &mut self.tables[at];
             let (id, pending) = (table.relation.id, std::mem::take(&mut table.pending));
             settled.versions.extend((!pending.versions.is_empty()).then_some((id, pending.versions)));

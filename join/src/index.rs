@@ -4,6 +4,7 @@ use afterimage_model::{ColumnSet, Key};
 use afterimage_sql::JoinPlan;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::Expr;
+use parking_lot::RwLock;
 use rayon::prelude::*;
 
 use crate::delta::Delta;
@@ -31,7 +32,8 @@ pub(crate) struct Index {
     program: Program,
     input: usize,
     columns: ColumnSet,
-    pub entries: SortedSet,
+    /// A lookup has them catch up first.
+    pub entries: RwLock<SortedSet>,
 }
 
 #[derive(Default)]
@@ -56,11 +58,15 @@ impl Indexes {
         let known = self.0.iter().position(|index| index.table == table && index.exprs == unqualified);
         if known.is_none() {
             let program = Program::for_keys(plan, exprs.iter().copied())?;
-            let entries = SortedSet::open(disk, Space(Content::Index, self.0.len() as u32))?;
+            let entries = RwLock::new(SortedSet::open(disk, Space(Content::Index, self.0.len() as u32))?);
             let columns = program.columns_read(input);
             self.0.push(Index { table, exprs: unqualified, program, input, columns, entries });
         }
         Ok((Access::Index(known.unwrap_or(self.0.len() - 1)), (0..exprs.len()).collect()))
+    }
+
+    pub fn has_any_on(&self, table: usize) -> bool {
+        self.0.iter().any(|index| index.table == table)
     }
 
     pub fn update(&mut self, table: usize, deltas: &[Delta]) {
@@ -74,7 +80,12 @@ impl Indexes {
         };
         let prefix = entry(value, &[]);
         let after = after.map(|after| entry(value, after));
-        let found = self.0[*index].entries.scan(&prefix, after.as_deref()).take(limit);
+        let entries = &self.0[*index].entries;
+        if entries.read().has_deferred() {
+            entries.write().catch_up();
+        }
+        let entries = entries.read();
+        let found = entries.scan(&prefix, after.as_deref()).take(limit);
         found.map(|entry| Ok(Key::from_slice(&entry?[prefix.len()..]))).collect()
     }
 }
@@ -85,7 +96,7 @@ impl Index {
         for chunk in touched.chunks(CHUNK_ROWS) {
             for (delta, (before, after)) in chunk.iter().zip(values_around(&self.program, self.input, chunk)) {
                 for (value, present) in [(before, false), (after, true)] {
-                    value.inspect(|value| self.entries.set(entry(value, &delta.key), present));
+                    value.inspect(|value| self.entries.get_mut().defer(entry(value, &delta.key), present));
                 }
             }
         }

@@ -7,7 +7,7 @@ use afterimage_model::{Cell, ColumnSet, Row, RowBuilder};
 
 pub(crate) struct Layout {
     /// For each column, the root column that it copies.
-    copied: Vec<Option<usize>>,
+    pub copied: Vec<Option<usize>>,
     runs: Vec<Run>,
     root_width: usize,
 }

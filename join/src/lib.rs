@@ -5,10 +5,9 @@
 //! so only real changes come out. Derived rows are always worked out from the inputs' current rows, which is why
 //! retractions and late changes need no special case.
 //!
-//! All that is held here is a cache of history. It reaches the disk only through [`Dataflow::save`], which the
-//! caller makes after the commit that it mirrors, and [`Dataflow::load`] builds it again.
+//! All that is held here is a cache of history. It reaches the disk only through [`Dataflow::begin_save`],
+//! after the commit that it mirrors, and [`Dataflow::load`] builds it again.
 
-mod cache;
 mod capture;
 mod cold;
 mod dataflow;
@@ -22,11 +21,13 @@ mod groups;
 mod head;
 mod index;
 mod layout;
+mod load;
 mod operator;
 mod operators;
 mod program;
 mod purge;
 mod rows;
+mod save;
 mod set_aside;
 mod sorted;
 

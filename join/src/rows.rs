@@ -7,7 +7,6 @@ use hashbrown::DefaultHashBuilder;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use parking_lot::Mutex;
-use rayon::slice::ParallelSliceMut;
 
 use crate::cold::ColdHashes;
 use crate::disk::{Content, Disk, Put, Space};
@@ -23,12 +22,14 @@ pub(crate) struct Rows {
     slots: Slots,
     /// Never of a key that has a slot.
     cold: ColdHashes,
-    /// Every key on the disk has a slot, so a key without one is unknown.
-    all_in_memory: bool,
+    /// Later keys have a slot or are unknown, so a load in key order never reads the disk.
+    last_evicted: Option<Key>,
+    /// The indexes of the slots that have changed since the last save began.
+    unsaved: Vec<usize>,
     /// What [`Rows::peek`] read on other threads, on its way into `slots`.
     fetched: Mutex<Vec<(Key, Slot)>>,
     row_bytes: usize,
-    unsaved_bytes: usize,
+    unsaved_row_bytes: usize,
 }
 
 #[derive(Clone)]
@@ -52,10 +53,11 @@ impl Rows {
             id: id.0,
             slots: Slots::default(),
             cold: ColdHashes::default(),
-            all_in_memory: disk.is_empty(Space(Content::Heads, id.0))?,
+            last_evicted: disk.last_key(Space(Content::Heads, id.0))?,
+            unsaved: Vec::new(),
             fetched: Mutex::default(),
             row_bytes: 0,
-            unsaved_bytes: 0,
+            unsaved_row_bytes: 0,
         })
     }
 
@@ -72,13 +74,18 @@ impl Rows {
         Some(slot)
     }
 
+    #[inline]
+    fn may_be_evicted(&self, key: &[u8]) -> bool {
+        self.last_evicted.as_ref().is_some_and(|last| key <= last.as_slice())
+    }
+
     /// The row of a live key, after whether it is [`Head::whole`].
     pub fn held(&self, key: &[u8]) -> Result<Option<(bool, Row)>> {
         match self.slot(key) {
             Some(slot) if slot.row.is_some() || !slot.head.live => {
                 Ok(slot.row.clone().map(|row| (slot.head.whole, row)))
             }
-            None if self.all_in_memory => Ok(None),
+            None if !self.may_be_evicted(key) => Ok(None),
             _ => self.read_row(key),
         }
     }
@@ -96,7 +103,7 @@ impl Rows {
             if matches || slot.row.is_some() || !slot.head.live {
                 return matches;
             }
-        } else if self.all_in_memory {
+        } else if !self.may_be_evicted(key) {
             return false;
         } else if self.cold.contains(key, hash) {
             return true;
@@ -144,10 +151,11 @@ impl Rows {
 
     pub fn set_head(&mut self, key: &[u8], head: Head) {
         self.warm(key);
-        let slot = self.slots.entry(key.into()).or_insert(Slot::saved(head));
+        let entry = self.slots.entry(key.into());
+        let (at, slot) = (entry.index(), entry.or_insert(Slot::saved(head)));
         slot.head = head;
         if !std::mem::replace(&mut slot.head_unsaved, true) {
-            self.unsaved_bytes += size_of::<Head>();
+            self.unsaved.push(at);
         }
     }
 
@@ -155,11 +163,13 @@ impl Rows {
     pub fn set(&mut self, key: Key, head: Head, row: Option<Row>) {
         self.warm(&key);
         self.row_bytes += size_of_row(&row);
-        self.unsaved_bytes += size_of_row(&row) + size_of::<Head>();
+        self.unsaved_row_bytes += size_of_row(&row);
         let slot = Slot { head: Head { live: row.is_some(), ..head }, row, head_unsaved: true, row_unsaved: true };
-        if let Some(old) = self.slots.insert(key, slot) {
+        let (at, old) = self.slots.insert_full(key, slot);
+        self.unsaved.extend(old.as_ref().is_none_or(|old| !old.head_unsaved).then_some(at));
+        if let Some(old) = old {
             self.row_bytes -= size_of_row(&old.row);
-            self.unsaved_bytes -= if old.row_unsaved { size_of_row(&old.row) + size_of::<Head>() } else { 0 };
+            self.unsaved_row_bytes -= if old.row_unsaved { size_of_row(&old.row) } else { 0 };
         }
     }
 
@@ -170,7 +180,7 @@ impl Rows {
             .k_smallest_relaxed_by_key(limit, |(key, _)| *key)
             .map(|(key, slot)| (key.clone(), slot.head))
             .collect();
-        if !self.all_in_memory {
+        if self.last_evicted.is_some() {
             for entry in self.disk.entries(Space(Content::Heads, self.id), b"", after).take(limit) {
                 let (key, head) = entry?;
                 found.push((Key::from_slice(&key), self.slots.get(&*key).map_or(Head::read(&head), |slot| slot.head)));
@@ -182,30 +192,39 @@ impl Rows {
         Ok(found)
     }
 
-    /// The slots that differ from the disk, in key order.
-    pub fn unsaved(&self) -> Unsaved<'_> {
-        let mut slots: Vec<_> = self.slots.iter().filter(|(_, slot)| slot.head_unsaved).collect();
-        slots.par_sort_by_key(|(key, _)| *key);
-        Unsaved { id: self.id, slots }
-    }
-
-    pub fn mark_saved(&mut self) {
-        self.slots.values_mut().for_each(|slot| (slot.head_unsaved, slot.row_unsaved) = (false, false));
-        self.unsaved_bytes = 0;
+    /// Nothing may be evicted until the save has ended.
+    pub fn begin_save(&mut self) -> Batch {
+        let copy = |at: usize| {
+            let (key, slot) = self.slots.get_index_mut(at)?;
+            let copy = (key.clone(), slot.clone());
+            (slot.head_unsaved, slot.row_unsaved) = (false, false);
+            Some(copy)
+        };
+        let mut slots = Vec::with_capacity(self.unsaved.len());
+        slots.extend(self.unsaved.drain(..).filter_map(copy));
+        self.unsaved_row_bytes = 0;
         self.fetched.get_mut().clear();
+        Batch { id: self.id, slots }
     }
 
-    /// Frees the rows, which must have been saved.
+    /// Frees the rows that have been saved.
     pub fn evict_rows(&mut self) {
-        self.slots.values_mut().for_each(|slot| slot.row = None);
-        self.row_bytes = 0;
+        self.slots.values_mut().filter(|slot| !slot.row_unsaved).for_each(|slot| slot.row = None);
+        self.row_bytes = self.unsaved_row_bytes;
     }
 
-    /// Keeps their hashes, in up to `cold_bytes`.
+    /// Frees the slots that have been saved, and keeps their hashes in up to `cold_bytes`.
     pub fn evict_heads(&mut self, cold_bytes: usize) {
-        for (key, slot) in &self.take_slots() {
-            self.cold.insert(key, &slot.head, cold_bytes);
+        self.evict_rows();
+        for (key, slot) in self.take_slots() {
+            if slot.head_unsaved {
+                self.slots.insert(key, slot);
+            } else {
+                self.cold.insert(&key, &slot.head, cold_bytes);
+                self.last_evicted = self.last_evicted.take().max(Some(key));
+            }
         }
+        self.unsaved = (0..self.slots.len()).collect();
     }
 
     pub fn cold_bytes(&self) -> usize {
@@ -213,8 +232,6 @@ impl Rows {
     }
 
     pub fn take_slots(&mut self) -> Slots {
-        self.all_in_memory &= self.slots.is_empty();
-        self.row_bytes = 0;
         std::mem::take(&mut self.slots)
     }
 
@@ -225,11 +242,11 @@ impl Rows {
     }
 
     pub fn unsaved_bytes(&self) -> usize {
-        self.unsaved_bytes
+        self.unsaved.len() * SLOT_BYTES + self.unsaved_row_bytes
     }
 
     fn read_head(&self, key: &[u8]) -> Result<Head> {
-        if self.all_in_memory {
+        if !self.may_be_evicted(key) {
             return Ok(Head::UNKNOWN);
         }
         Ok(self.disk.get(Space(Content::Heads, self.id), key)?.map_or(Head::UNKNOWN, |bytes| Head::read(&bytes)))
@@ -248,12 +265,18 @@ impl Slot {
     }
 }
 
-pub(crate) struct Unsaved<'a> {
-    id: u32,
-    slots: Vec<(&'a Key, &'a Slot)>,
+/// A table's part of a save.
+pub(crate) struct Batch {
+    pub id: u32,
+    slots: Vec<(Key, Slot)>,
 }
 
-impl Unsaved<'_> {
+impl Batch {
+    /// Comes before the rest.
+    pub fn sort(&mut self) {
+        self.slots.sort_by(|a, b| a.0.cmp(&b.0));
+    }
+
     pub fn put_heads(&self, put: &mut Put<'_>) -> Result<()> {
         let mut bytes = Vec::new();
         self.slots.iter().try_for_each(|(key, slot)| {

@@ -54,9 +54,7 @@ pub trait Backend: Send + Sync {
     fn remove(&self, path: &str) -> io::Result<()>;
 
     /// Makes the removals from a folder durable.
-    fn sync_removals(&self, _folder: &str) -> io::Result<()> {
-        Ok(())
-    }
+    fn sync_removals(&self, folder: &str) -> io::Result<()>;
 
     fn local_path(&self) -> Option<&Path> {
         None

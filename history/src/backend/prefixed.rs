@@ -56,6 +56,10 @@ impl Backend for Prefixed {
         self.outer.remove(&self.path(path))
     }
 
+    fn sync_removals(&self, folder: &str) -> io::Result<()> {
+        self.outer.sync_removals(&self.path(folder))
+    }
+
     fn local_path(&self) -> Option<&Path> {
         self.local_path.as_deref()
     }

@@ -99,4 +99,9 @@ impl Backend for S3 {
             done => done,
         }
     }
+
+    /// A removal that has been answered is durable.
+    fn sync_removals(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -1,17 +1,17 @@
-//! Writes one commit's versions of a relation as a run, as fast as can be. Compaction makes it small later.
+//! Writes one commit's versions as a run for each relation, as fast as can be. Compaction makes it small.
 
-use std::fmt::Write;
+use std::collections::BTreeMap;
 
-use afterimage_model::{Cell, Column, Micros, Op, Relation, Shard, Type, Version, columnar, text};
-use parquet::basic::Compression;
-use parquet::schema::types::SchemaDescriptor;
+use afterimage_model::{Catalog, Copies, Micros, Op, Relation, RelationId, Shard, Version};
+use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::builder::{Group, encode_column, paged, parquet_schema, write_file};
-use super::layout::{BlockKeys, Meta, block_rows, op_code, stored_columns};
-use super::plain::{PageBuffer, PlainColumn};
+use super::builder::{Group, write_file};
+use super::encoder::{Encoder, GroupPages};
+use super::layout::block_rows;
 use super::{DraftRun, side_by_side};
 use crate::manifest::Run;
+use crate::snapshot::find_relation;
 use crate::{Result, Store};
 
 const GROUP_BLOCKS: usize = 8;
@@ -32,23 +32,72 @@ impl Occasion {
     }
 }
 
+/// What the tables that copy a relation's columns need of its run.
+struct Encoded<'a> {
+    encoder: Encoder<'a>,
+    sorted: Vec<&'a Version>,
+    pages: Vec<GroupPages>,
+}
+
+/// Each relation must have versions.
 pub fn write_fresh(
     store: &Store,
     drafts: &DraftRun,
-    relation: &Relation,
-    versions: &[Version],
+    (catalog, copies): (&Catalog, &BTreeMap<RelationId, Copies>),
+    versions: &BTreeMap<RelationId, Vec<Version>>,
     occasion: Occasion,
-) -> Result<Run> {
-    let sorted = in_key_order(versions);
-    let sample = versions.iter().step_by(versions.len().div_ceil(1024));
-    let block_rows = block_rows(sample.len() as u64, sample.map(|version| version.row.bytes().len() as u64).sum());
-    let columns = stored_columns(&relation.schema);
-    let encoder = Encoder { relation, parquet: parquet_schema(&columns)?, columns: &columns, block_rows, occasion };
-    let files = side_by_side(sorted.chunks(block_rows * GROUP_BLOCKS * FILE_GROUPS), |versions| {
-        let groups = versions.par_chunks(block_rows * GROUP_BLOCKS).map(|versions| encoder.encode(versions));
-        write_file(store, drafts.next_path(relation.id), &columns, block_rows, groups.collect::<Result<_>>()?)
+) -> Result<BTreeMap<RelationId, Run>> {
+    let (mut encoded, mut unwritten) = (BTreeMap::new(), Vec::new());
+    for has_root in [false, true] {
+        let due = versions.par_iter().filter(|(id, _)| copies.contains_key(id) == has_root).map(|(&id, versions)| {
+            let root = copies.get(&id).and_then(|copies| Some((encoded.get(&copies.root)?, copies)));
+            Ok((id, Encoded::with_groups(find_relation(catalog, id)?, versions, occasion, root)?))
+        });
+        for (id, (run, groups)) in due.collect::<Result<Vec<_>>>()? {
+            encoded.insert(id, run);
+            unwritten.push((id, groups));
+        }
+    }
+    let runs = side_by_side(unwritten, |(id, groups)| {
+        let encoder = &encoded[&id].encoder;
+        let files = groups.into_iter().chunks(FILE_GROUPS).into_iter().map(Vec::from_iter).collect_vec();
+        let write = |groups| write_file(store, drafts.next_path(id), &encoder.columns, encoder.block_rows, groups);
+        Ok((id, Run { last_commit: occasion.commit, dense: false, shard: 0, files: side_by_side(files, write)? }))
     })?;
-    Ok(Run { last_commit: occasion.commit, dense: false, shard: 0, files })
+    Ok(runs.into_iter().collect())
+}
+
+impl<'a> Encoded<'a> {
+    fn with_groups(
+        relation: &'a Relation,
+        versions: &'a [Version],
+        occasion: Occasion,
+        root: Option<(&Encoded<'_>, &Copies)>,
+    ) -> Result<(Self, Vec<Group>)> {
+        let sorted = in_key_order(versions);
+        let sample = versions.iter().step_by(versions.len().div_ceil(1024));
+        let rows = block_rows(sample.len() as u64, sample.map(|version| version.row.bytes().len() as u64).sum());
+        let (encoder, root) = (Encoder::new(relation, rows, occasion)?, root.filter(|it| it.0.is_like(&sorted, rows)));
+        let groups = sorted.par_chunks(rows * GROUP_BLOCKS).enumerate().map(|(group, versions)| {
+            let given = root.map(|(root, copies)| {
+                let pages = copies.columns.iter().zip(&relation.schema.columns).map(|(&at, column)| {
+                    let at = at.filter(|&at| root.encoder.relation.schema.columns[at].ty == column.ty)?;
+                    root.pages[group][at].clone()
+                });
+                pages.collect()
+            });
+            encoder.encode(versions, given.unwrap_or_default())
+        });
+        let (groups, pages) = groups.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        Ok((Self { encoder, sorted, pages }, groups))
+    }
+
+    /// Whether both insert the same keys, as in a load. A column that is copied then has the same pages.
+    fn is_like(&self, sorted: &[&Version], block_rows: usize) -> bool {
+        let is_same = |(a, b): (&&Version, &&Version)| a.op == Op::Insert && b.op == Op::Insert && a.key == b.key;
+        (self.encoder.block_rows, self.sorted.len()) == (block_rows, sorted.len())
+            && self.sorted.iter().zip(sorted).all(is_same)
+    }
 }
 
 /// Sorts on a number made of the first bytes in which keys differ, which spares most visits to the versions.
@@ -66,167 +115,4 @@ fn in_key_order(versions: &[Version]) -> Vec<&Version> {
     let mut order: Vec<_> = versions.iter().map(|version| (lead(version), version)).collect();
     order.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.key.cmp(&b.1.key)));
     order.into_iter().map(|(_, version)| version).collect()
-}
-
-struct Encoder<'a> {
-    relation: &'a Relation,
-    columns: &'a [Column],
-    parquet: SchemaDescriptor,
-    block_rows: usize,
-    occasion: Occasion,
-}
-
-enum Sink<'a> {
-    Flat(PlainColumn),
-    /// A cell for each row up to the last one set.
-    Nested(Vec<Cell<'a>>),
-}
-
-impl<'a> Sink<'a> {
-    /// `row` counts from the start of the block, and `first` is that block's first row.
-    #[inline(always)]
-    fn set(&mut self, first: usize, row: usize, cell: &'a [u8]) {
-        match self {
-            Sink::Flat(column) => column.page.set(row, cell),
-            Sink::Nested(cells) => {
-                cells.resize(first + row, None);
-                cells.push(Some(cell));
-            }
-        }
-    }
-
-    fn flat(&mut self) -> Option<&mut PlainColumn> {
-        match self {
-            Sink::Flat(column) => Some(column),
-            Sink::Nested(_) => None,
-        }
-    }
-}
-
-impl Encoder<'_> {
-    fn time(&self, version: &Version) -> Micros {
-        if self.relation.has_source_time() { version.time } else { self.occasion.committed_at }
-    }
-
-    fn sinks<'a>(&self) -> Vec<Sink<'a>> {
-        let mut leaves: Vec<_> = (0..self.parquet.num_columns()).collect();
-        leaves.dedup_by_key(|leaf| self.parquet.get_column_root_idx(*leaf));
-        let flat = self.columns.iter().zip(leaves).map(|(c, leaf)| PlainColumn::new(&c.ty, self.parquet.column(leaf)));
-        flat.map(|column| column.map_or(Sink::Nested(Vec::new()), Sink::Flat)).collect()
-    }
-
-    fn encode(&self, versions: &[&Version]) -> Result<Group> {
-        let mut sinks = self.sinks();
-        let (mut scratch, mut blocks) = (Vec::new(), Vec::new());
-        for (block, versions) in versions.chunks(self.block_rows).enumerate() {
-            sinks.iter_mut().filter_map(Sink::flat).for_each(|column| column.page.begin(versions.len()));
-            self.fill_block(&mut sinks, block * self.block_rows, versions);
-            for column in sinks.iter_mut().filter_map(Sink::flat) {
-                column.end_page(versions.len(), &mut scratch)?;
-            }
-            blocks.push(BlockKeys(versions[0].key.to_vec(), versions[versions.len() - 1].key.to_vec()));
-        }
-        let (mut chunks, mut decoded_bytes) = (Vec::new(), 0);
-        for (sink, column) in sinks.into_iter().zip(self.columns) {
-            match sink {
-                Sink::Flat(column) => {
-                    decoded_bytes += column.decoded_bytes();
-                    chunks.push(column.finish()?);
-                }
-                Sink::Nested(mut cells) => {
-                    cells.resize(versions.len(), None);
-                    let values = columnar::to_array(&cells, &column.ty)?;
-                    decoded_bytes += values.get_buffer_memory_size();
-                    let properties = paged(self.block_rows).set_compression(Compression::LZ4_RAW).build();
-                    chunks.extend(encode_column(column, &values, properties)?);
-                }
-            }
-        }
-        let times = versions.iter().map(|version| self.time(version));
-        let (earliest, latest) = times.fold((Micros::MAX, Micros::MIN), |(a, b), time| (a.min(time), b.max(time)));
-        Ok(Group { chunks, blocks, rows: versions.len(), decoded_bytes, earliest, latest })
-    }
-
-    fn fill_block<'a>(&self, sinks: &mut [Sink<'a>], first: usize, versions: &[&'a Version]) {
-        let (meta, sinks) = sinks.split_at_mut(Meta::ALL.len());
-        let mut meta: Vec<_> = meta.iter_mut().filter_map(Sink::flat).map(|column| &mut column.page).collect();
-        let columns = &self.relation.schema.columns;
-        let actor_at = self.relation.actor().unwrap_or(usize::MAX);
-        let (mut cleared, mut scratch) = (String::new(), Vec::new());
-        for (row, version) in versions.iter().enumerate() {
-            let mut actor = None;
-            match version.op {
-                Op::Insert => {
-                    for (at, (sink, cell)) in sinks.iter_mut().zip(version.row.cells()).enumerate() {
-                        let Some(cell) = cell else { continue };
-                        sink.set(first, row, cell);
-                        if at == actor_at {
-                            actor = Some(cell);
-                        }
-                    }
-                }
-                Op::Update => {
-                    let (mut cells, mut next) = (version.row.cells(), 0);
-                    for at in version.changed.iter().take_while(|&at| at < columns.len()) {
-                        if (next..=at).contains(&actor_at) {
-                            actor = cells.nth(actor_at - next).flatten();
-                            next = actor_at + 1;
-                        }
-                        let cell = if at == actor_at { actor } else { cells.nth(at - next).flatten() };
-                        next = at + 1;
-                        match cell {
-                            Some(cell) => sinks[at].set(first, row, cell),
-                            None => write!(cleared, ",{}", columns[at].id).expect("writing to a string cannot fail"),
-                        }
-                    }
-                    if (next..columns.len()).contains(&actor_at) {
-                        actor = cells.nth(actor_at - next).flatten();
-                    }
-                }
-                Op::Delete => {}
-            }
-            if let Some(ids) = cleared.strip_prefix(',') {
-                meta[Meta::Cleared as usize].set(row, ids.as_bytes());
-                cleared.clear();
-            }
-            if let Some(actor) = actor {
-                meta[Meta::Actor as usize].set(row, as_text(actor, &columns[actor_at].ty, &mut scratch));
-            }
-            self.fill_meta(&mut meta, row, version, &mut scratch);
-        }
-    }
-
-    fn fill_meta(&self, meta: &mut [&mut PageBuffer], row: usize, version: &Version, scratch: &mut Vec<u8>) {
-        let Occasion { commit, committed_at, .. } = self.occasion;
-        let time = self.time(version);
-        let mut number = |column: Meta, value: i64| meta[column as usize].set_number(row, value.to_le_bytes());
-        number(Meta::At, time);
-        number(Meta::Commit, commit.cast_signed());
-        number(Meta::Seq, self.occasion.seq(version.ordinal));
-        if committed_at != time {
-            number(Meta::CommittedAt, committed_at);
-        }
-        if self.relation.is_source() && version.source_time != time {
-            number(Meta::SourceAt, version.source_time);
-        }
-        meta[Meta::Op as usize].set_number(row, op_code(version.op).to_le_bytes());
-        meta[Meta::Key as usize].set(row, &version.key);
-        if let Some(partition) = version.partition {
-            meta[Meta::Partition as usize].set_number(row, partition.to_le_bytes());
-        }
-        if let Some(position) = &version.position {
-            scratch.clear();
-            position.write(scratch);
-            meta[Meta::Position as usize].set(row, scratch);
-        }
-    }
-}
-
-fn as_text<'a>(cell: &'a [u8], ty: &Type, scratch: &'a mut Vec<u8>) -> &'a [u8] {
-    if *ty == Type::String {
-        return cell;
-    }
-    scratch.clear();
-    text::write_text(scratch, cell, ty);
-    scratch
 }

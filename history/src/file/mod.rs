@@ -6,6 +6,7 @@
 mod builder;
 mod dense;
 mod drafts;
+mod encoder;
 mod evolve;
 mod fresh;
 mod layout;

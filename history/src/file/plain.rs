@@ -93,7 +93,15 @@ impl PageBuffer {
 pub struct PlainColumn {
     pub page: PageBuffer,
     descriptor: ColumnDescPtr,
-    pages: Vec<(CompressedPage, usize)>,
+    pub pages: Vec<PlainPage>,
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct PlainPage {
+    compressed: Bytes,
+    plain_bytes: usize,
+    rows: usize,
 }
 
 impl PlainColumn {
@@ -119,29 +127,30 @@ impl PlainColumn {
         let plain = &self.page.bytes;
         scratch.resize(scratch.len().max(lz4_flex::block::get_maximum_output_size(plain.len())), 0);
         let length = lz4_flex::compress_into(plain, scratch).map_err(|error| HistoryError::Other(error.into()))?;
-        let page = Page::DataPage {
-            buf: Bytes::copy_from_slice(&scratch[..length]),
-            num_values: rows as u32,
-            encoding: Encoding::PLAIN,
-            def_level_encoding: Encoding::RLE,
-            rep_level_encoding: Encoding::RLE,
-            statistics: None,
-        };
-        self.pages.push((CompressedPage::new(page, plain.len()), rows));
+        let compressed = Bytes::copy_from_slice(&scratch[..length]);
+        self.pages.push(PlainPage { compressed, plain_bytes: plain.len(), rows });
         Ok(())
     }
 
     pub fn decoded_bytes(&self) -> usize {
-        self.pages.iter().map(|(page, _)| page.uncompressed_size()).sum()
+        self.pages.iter().map(|page| page.plain_bytes).sum()
     }
 
     pub fn finish(self) -> Result<Chunk> {
-        let capacity = self.pages.iter().map(|(page, _)| page.compressed_size() + 32).sum();
+        let capacity = self.pages.iter().map(|page| page.compressed.len() + 32).sum();
         let mut sink = TrackedWrite::new(Vec::with_capacity(capacity));
         let mut writer = SerializedPageWriter::new(&mut sink);
         let (mut rows, mut uncompressed, mut page_locations) = (0, 0, Vec::new());
-        for (page, page_rows) in self.pages {
-            let written = writer.write_page(page)?;
+        for PlainPage { compressed, plain_bytes, rows: page_rows } in self.pages {
+            let page = Page::DataPage {
+                buf: compressed,
+                num_values: page_rows as u32,
+                encoding: Encoding::PLAIN,
+                def_level_encoding: Encoding::RLE,
+                rep_level_encoding: Encoding::RLE,
+                statistics: None,
+            };
+            let written = writer.write_page(CompressedPage::new(page, plain_bytes))?;
             page_locations.push(PageLocation {
                 offset: written.offset as i64,
                 compressed_page_size: written.compressed_size as i32,

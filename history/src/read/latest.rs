@@ -1,8 +1,8 @@
 //! Each key's last state, as whole rows.
 
-use afterimage_model::{BoxError, Key, Latest, Op, Position, columnar};
+use afterimage_model::{BoxError, Key, Latest, Op, Position};
 use arrow::array::{Array, AsArray};
-use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
+use arrow::datatypes::TimestampMicrosecondType;
 use itertools::Itertools;
 use rayon::prelude::*;
 
@@ -15,20 +15,9 @@ const AT_ONCE: usize = 4;
 type Each<'a> = &'a mut dyn FnMut(Vec<Latest>) -> Result<(), BoxError>;
 
 impl Table {
-    pub(crate) fn latest(&self, changed_after: Option<u64>, each: Each) -> Result<()> {
-        let everything = vec![KeyRange::default()];
-        let Some(commit) = changed_after else { return self.latest_in(everything, each) };
-        let newer = self.with_runs(self.runs.iter().filter(|run| run.last_commit > commit).cloned());
-        for portion in newer.portions(everything) {
-            let slice = newer.read(&portion?)?;
-            let mut last = last_versions(&slice);
-            let commits = slice.meta(Meta::Commit, &last)?;
-            let mut commits = commits.as_primitive::<Int64Type>().values().iter();
-            last.retain(|_| commits.next().is_some_and(|its| its.cast_unsigned() > commit));
-            let keys = slice.meta(Meta::Key, &last)?;
-            self.latest_in(keys.as_binary::<i32>().iter().flatten().map(KeyRange::with_prefix).collect(), each)?;
-        }
-        Ok(())
+    /// Streams every key's last state, in key order.
+    pub fn latest(&self, each: Each) -> Result<()> {
+        self.latest_in(vec![KeyRange::default()], each)
     }
 
     /// Some keys after `after`, in order: each one's last state, or every state that it has had. None at the end.
@@ -59,13 +48,11 @@ impl Table {
         self.states_of(&slice, &last_versions(&slice))
     }
 
-    fn states_of(&self, slice: &Slice, last: &[u32]) -> Result<Vec<Latest>> {
+    pub(super) fn states_of(&self, slice: &Slice, last: &[u32]) -> Result<Vec<Latest>> {
         let is_live = |version: u32| slice.ops()[version as usize] != Op::Delete;
         let live: Vec<_> = last.iter().copied().filter(|&version| is_live(version)).collect();
-        let columns = &self.schema().columns;
-        let arrays = (0..columns.len()).map(|index| slice.cells(index)?.at(&live)).collect::<Result<Vec<_>>>()?;
-        let typed = arrays.iter().zip(columns.iter().map(|column| &column.ty));
-        let mut rows = columnar::to_rows(typed, live.len())?.into_iter();
+        let columns = (0..self.schema().columns.len()).collect_vec();
+        let mut rows = self.whole_rows(slice, &columns, &live)?.into_iter();
 
         let (keys, positions) = (slice.meta(Meta::Key, last)?, slice.meta(Meta::Position, last)?);
         let (keys, positions) = (keys.as_binary::<i32>(), positions.as_binary::<i32>());

@@ -7,6 +7,7 @@ mod ranges;
 mod revisions;
 mod slice;
 mod table;
+mod updates;
 
 pub use cells::Cells;
 pub use follow::Bookmark;
@@ -14,3 +15,4 @@ pub use ranges::KeyRange;
 pub use revisions::{Pick, Revision};
 pub use slice::Slice;
 pub use table::{Portions, Table};
+pub use updates::Updates;

@@ -106,6 +106,11 @@ impl Slice {
         self.order.starts.windows(2).map(|pair| pair[0] as usize..pair[1] as usize)
     }
 
+    /// Each key's first version.
+    pub fn firsts(&self) -> &[u32] {
+        &self.order.starts[..self.order.starts.len() - 1]
+    }
+
     pub fn ops(&self) -> &[Op] {
         &self.order.ops
     }
@@ -135,6 +140,13 @@ impl Slice {
             let bytes = cells.bytes();
             Ok((cells, bytes))
         })
+    }
+
+    /// Whether one of these versions is an update that sets the column to NULL.
+    pub(crate) fn has_cleared(&self, column: &Column, versions: &Range<usize>) -> bool {
+        let cleared = &self.order.cleared;
+        let first = cleared.partition_point(|&it| it < (column.id, versions.start as u32));
+        cleared.get(first).is_some_and(|&it| it < (column.id, versions.end as u32))
     }
 
     /// The column as the files have it: NULL where a version left it alone.

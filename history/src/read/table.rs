@@ -86,6 +86,12 @@ impl Table {
         Self { until: time, ..self }
     }
 
+    /// Has rows read with only the columns at these indexes.
+    pub fn only(self, columns: &[usize]) -> Self {
+        let columns = columns.iter().map(|&at| self.schema.columns[at].clone()).collect();
+        Self { schema: Arc::new(Schema { columns, key: Vec::new() }), ..self }
+    }
+
     /// For one pass over the table, which would only push more useful things out of the cache.
     pub fn uncached(self) -> Self {
         Self { cached: false, ..self }

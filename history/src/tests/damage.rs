@@ -25,7 +25,7 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 #[test]
 fn a_damaged_file_is_named_and_never_gives_other_rows() {
     let (folder, feed) = filled();
-    let read = || latest(&reopen(&folder).snapshot()?.unwrap(), None);
+    let read = || latest(&reopen(&folder).snapshot()?.unwrap());
     let mut targets = files(&folder.path().join("data"));
     targets.extend(files(&folder.path().join("commits")).pop());
     for path in targets {

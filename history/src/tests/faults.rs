@@ -67,6 +67,10 @@ impl Backend for Faulty {
         self.before_write().and_then(|()| self.0.remove(path))
     }
 
+    fn sync_removals(&self, folder: &str) -> io::Result<()> {
+        self.0.sync_removals(folder)
+    }
+
     fn local_path(&self) -> Option<&Path> {
         self.0.local_path().filter(|_| matches!(self.1, Fault::Crash(_)))
     }

@@ -64,9 +64,9 @@ pub fn reopen(folder: &TempDir) -> Store {
     Store::open(folder.path().to_str().unwrap()).unwrap()
 }
 
-pub fn latest(snapshot: &Snapshot, changed_after: Option<u64>) -> crate::Result<Vec<Latest>> {
+pub fn latest(snapshot: &Snapshot) -> crate::Result<Vec<Latest>> {
     let mut all = Vec::new();
-    snapshot.latest(ITEMS, changed_after, &mut |batch| {
+    snapshot.table(ITEMS)?.latest(&mut |batch| {
         all.extend(batch);
         Ok(())
     })?;

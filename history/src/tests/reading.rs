@@ -1,7 +1,9 @@
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use afterimage_model::{Key, Op, Reject, Row, Type, cell, columnar};
+use afterimage_model::{Key, Latest, Op, Reject, Row, Type, cell, columnar};
 use arrow::array::AsArray;
+use itertools::Itertools;
 
 use super::fixture::*;
 use crate::{Commit, KeyRange, Meta, Snapshot, StoredReject, Writer};
@@ -28,7 +30,7 @@ pub fn assert_history(snapshot: &Snapshot, feed: &Feed) {
         }
     }
     assert!(expected.next().is_none());
-    assert_eq!(latest(snapshot, None).unwrap(), feed.expected());
+    assert_eq!(latest(snapshot).unwrap(), feed.expected());
 }
 
 #[test]
@@ -50,16 +52,24 @@ fn rolling_forward_gives_only_the_keys_changed_since() {
     let (_folder, store) = new_store();
     let mut feed = Feed::new(every_type(), 4_000, 2);
     let writer = Writer::open(&store).unwrap();
-    let before = writer.commit(feed.commit(5_000)).unwrap();
-    (0..9).for_each(|_| drop(writer.commit(feed.commit(3)).unwrap()));
+    let (before, held) = (writer.commit(feed.commit(5_000)).unwrap(), feed.held.clone());
+    (0..9).for_each(|_| drop(writer.commit(feed.commit(200)).unwrap()));
     writer.close().unwrap();
 
     let after = store.snapshot().unwrap().unwrap();
-    let mut expected = feed.expected();
-    expected.retain(|held| feed.log[5_000..].iter().any(|version| version.key == held.key));
+    let table = after.table(ITEMS).unwrap();
+    let roll = |commit: u64, held: &BTreeMap<Key, Latest>| {
+        let held = |key: &Key| Ok(held.get(key).and_then(|held| held.row.clone()));
+        let states = table.updates_after(commit).flat_map(|updates| updates.unwrap().onto(&held).unwrap());
+        states.sorted_by_key(|state| state.key.clone()).collect_vec()
+    };
+    let changed: BTreeSet<_> = feed.log[5_000..].iter().map(|version| &version.key).collect();
+    let expected = feed.expected().into_iter().filter(|held| changed.contains(&held.key)).collect_vec();
     assert!(after.continues(&before.stamp()) && !before.continues(&after.stamp()));
-    assert_eq!(latest(&after, Some(before.number())).unwrap(), expected);
-    assert_eq!(latest(&after, Some(after.number())).unwrap(), []);
+    for held in [&held, &feed.held, &BTreeMap::new()] {
+        assert_eq!(roll(before.number(), held), expected);
+    }
+    assert_eq!(roll(after.number(), &held), []);
 }
 
 #[test]
@@ -101,7 +111,7 @@ fn old_files_read_under_a_wider_schema() {
         row.finish()
     };
     let expected: Vec<_> = feed.expected().into_iter().map(|held| held.row.map(widen)).collect();
-    assert_eq!(latest(&snapshot, None).unwrap().into_iter().map(|held| held.row).collect::<Vec<_>>(), expected);
+    assert_eq!(latest(&snapshot).unwrap().into_iter().map(|held| held.row).collect::<Vec<_>>(), expected);
 }
 
 #[test]

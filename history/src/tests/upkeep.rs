@@ -1,10 +1,11 @@
+use std::sync::Arc;
 use std::time::Duration;
 
-use afterimage_model::{Op, time};
+use afterimage_model::{ColumnSet, Op, RowBuilder, Type, Version, key, time};
 
 use super::fixture::*;
 use super::reading::assert_history;
-use crate::{KeyRange, Request, Store, Writer};
+use crate::{Commit, KeyRange, Request, Store, Writer};
 
 fn compact(store: &Store) {
     store.ask(Request::Compact).unwrap().wait().unwrap().unwrap().unwrap();
@@ -22,6 +23,29 @@ fn many_small_commits_leave_few_files() {
 }
 
 #[test]
+fn the_files_of_a_load_become_few_runs_without_being_rewritten() {
+    let (_folder, store) = new_store();
+    let catalog = Arc::new(catalog_of(vec![column(1, "id", Type::Int), column(2, "text", Type::String)]));
+    let (writer, mut rows) = (Writer::open(&store).unwrap(), Vec::new());
+    for id in 0..25 {
+        let mut row = RowBuilder::default();
+        row.integer(id);
+        row.bytes(&vec![b'a'; 5 << 20]);
+        let row = rows.push_mut(row.finish()).clone();
+        let (key, changed) = (key::of_row(&row, &catalog.relations[0].schema), ColumnSet::all(2));
+        let (time, source_time, ordinal, position, partition) = Default::default();
+        let version = Version { key, time, source_time, ordinal, op: Op::Insert, position, partition, row, changed };
+        let (catalog, versions) = (Arc::clone(&catalog), vec![(ITEMS, vec![version])]);
+        writer.commit(Commit { catalog, versions, is_behind: true, ..Commit::default() }).unwrap();
+    }
+    while writer.snapshot().table(ITEMS).unwrap().run_count() == 25 {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert_eq!(store.list("data").unwrap().len(), 25);
+    assert!(latest(&writer.snapshot()).unwrap().into_iter().filter_map(|held| held.row).eq(rows));
+}
+
+#[test]
 fn a_dense_run_holds_every_version_and_spares_earlier_readers() {
     let (folder, store) = new_store();
     let mut feed = Feed::new(every_type(), 20_000, 10);
@@ -31,11 +55,11 @@ fn a_dense_run_holds_every_version_and_spares_earlier_readers() {
 
     let of_another_process = reopen(&folder).snapshot().unwrap().unwrap();
     compact(&store);
-    assert_eq!(latest(&of_another_process, None).unwrap(), feed.expected());
+    assert_eq!(latest(&of_another_process).unwrap(), feed.expected());
     drop(of_another_process);
     let own = writer.commit(feed.commit(500)).unwrap();
     compact(&store);
-    assert_eq!(latest(&own, None).unwrap(), feed.expected());
+    assert_eq!(latest(&own).unwrap(), feed.expected());
 
     let compacted = reopen(&folder).snapshot().unwrap().unwrap();
     assert_eq!(compacted.table(ITEMS).unwrap().run_count(), 1);
@@ -64,7 +88,7 @@ fn retention_folds_old_versions_into_whole_rows() {
     writer.close().unwrap();
 
     let snapshot = store.snapshot().unwrap().unwrap();
-    assert_eq!(latest(&snapshot, None).unwrap(), feed.expected());
+    assert_eq!(latest(&snapshot).unwrap(), feed.expected());
     let slice = snapshot.table(ITEMS).unwrap().read(&[KeyRange::default()]).unwrap();
     assert_eq!(slice.len(), 100 + 60);
     assert!(slice.keys().all(|versions| slice.ops()[versions.start] != Op::Update));

@@ -16,14 +16,14 @@ use crate::manifest::Run;
 const SMALL_BYTES: u64 = 4 << 20;
 /// Old versions are folded away this many times in each retention period.
 const FOLDS: i64 = 10;
-/// After a large commit more are likely, for this long.
-const BACKLOG_LULL: Micros = 3 * SECOND;
 
 /// Small and large merges each have a thread, so that an hour's merge does not let small runs pile up.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
     Small,
     Large,
+    /// The thread of large merges while ingest needs the cores: only what must be merged is, and cheaply.
+    Hurried,
     /// What cannot be left to the next writer, which may be as short-lived as this one.
     Closing,
 }
@@ -48,21 +48,17 @@ pub fn plan(snapshot: &Snapshot, id: RelationId, claimed: &[Arc<Run>], lane: Lan
         let has_old = files.any(|file| file.earliest <= horizon && Some(file.latest) > stored.horizon);
         (is_due && has_old).then_some(0..sizes.len())
     };
-    // Ingest needs the cores while it works off a backlog, so only what must be merged is, and cheaply.
-    let mut newest = snapshot.manifest.tables.values().filter_map(|table| table.runs.last());
-    let has_backlog = lane == Lane::Large
-        && now - snapshot.committed_at() < BACKLOG_LULL
-        && newest.any(|run| run.last_commit + 2 >= snapshot.number() && run.decoded_bytes() > SMALL_BYTES / 4);
     let runs = match lane {
         Lane::Small => small(),
-        Lane::Large if has_backlog => policy::overdue(&sizes).filter(|runs| !is_small(runs)),
         Lane::Large => expired().or_else(|| policy::due(&sizes).filter(|runs| !is_small(runs))),
+        Lane::Hurried => expired().or_else(|| policy::overdue(&sizes).filter(|runs| !is_small(runs))),
         Lane::Closing => expired().or_else(small).or_else(|| policy::overdue(&sizes)),
     }?;
     let effort = match lane {
-        _ if is_small(&runs) || has_backlog => Effort::Quick,
+        _ if is_small(&runs) => Effort::Quick,
+        Lane::Hurried if expired().is_none() => Effort::Quick,
         Lane::Closing => Effort::Full,
-        Lane::Small | Lane::Large => Effort::Patient,
+        Lane::Small | Lane::Large | Lane::Hurried => Effort::Patient,
     };
     Merge::of(snapshot, id, first_free + runs.start..first_free + runs.end, effort)
 }

@@ -6,11 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use afterimage_model::{Key, Micros, Op, RelationId, time};
 use arrow::array::AsArray;
+use itertools::Itertools;
 
-use crate::file::{DenseWriter, Effort, stored_columns};
-use crate::manifest::Run;
+use crate::file::{DenseWriter, DraftRun, Effort, stored_columns};
+use crate::manifest::{FileEntry, Run};
 use crate::writer::Head;
 use crate::{KeyRange, Meta, REJECTS, Result, Slice, Snapshot, Store, Table};
+
+/// Files with fewer decoded bytes are worth rewriting for their number alone.
+const KEPT_FILE_BYTES: u64 = 4 << 20;
 
 pub struct Merge {
     relation: RelationId,
@@ -49,28 +53,23 @@ impl Merge {
 
     /// Whether it would do more than copy one dense run.
     pub fn is_useful(&self) -> bool {
-        let has_old = self.table.files().any(|file| Some(file.earliest) <= self.fold_until);
-        has_old || !matches!(&*self.table.runs, [only] if only.dense)
+        self.has_old() || !matches!(&*self.table.runs, [only] if only.dense)
+    }
+
+    fn has_old(&self) -> bool {
+        self.table.files().any(|file| Some(file.earliest) <= self.fold_until)
     }
 
     /// Commits the merged run, unless `stop` is raised first.
     pub fn run(self, head: &Head, stop: &AtomicBool) -> Result<()> {
-        let (table, runs) = (&self.table, &*self.table.runs);
-        let columns = stored_columns(table.schema());
-        let drafts = head.drafts.begin();
-        let size = (table.version_count(), table.decoded_bytes());
-        let mut writer = DenseWriter::new(&head.store, &drafts, self.relation, columns.clone(), self.effort, size);
-        let (mut published_horizon, sent_through) = (None, self.sent_through(&head.store)?);
-        for portion in table.portions(vec![KeyRange::default()]) {
-            let slice = table.read(&portion?)?;
-            let kept = self.kept(&slice, sent_through, &mut published_horizon)?;
-            let on_every_core = matches!(self.effort, Effort::Full | Effort::Utmost);
-            let arrays = slice.to_stored(&columns, &kept, on_every_core, &|| stop.load(Ordering::Relaxed))?;
-            let Some(arrays) = arrays else { return Ok(()) };
-            writer.write(arrays)?;
-        }
+        let (runs, drafts, mut published_horizon) = (&*self.table.runs, head.drafts.begin(), None);
+        let files = match self.files_to_keep() {
+            None => self.rewrite(&head.store, &drafts, stop, &mut published_horizon)?,
+            kept => kept,
+        };
+        let Some(files) = files else { return Ok(()) };
         let last_commit = runs.iter().map(|run| run.last_commit).max().unwrap_or_default();
-        let merged = Run { last_commit, dense: self.effort != Effort::Quick, shard: 0, files: writer.finish()? };
+        let merged = Run { last_commit, dense: self.effort != Effort::Quick, shard: 0, files };
         let files = |run: &Run| run.files.iter().map(|file| file.path.clone()).collect();
         head.replaced.lock().extend(runs.iter().map(|run| (Arc::downgrade(run), files(run))));
         head.advance(|manifest| {
@@ -84,6 +83,37 @@ impl Merge {
             Ok(())
         })?;
         Ok(())
+    }
+
+    /// Large files of different keys, as a load or a stream leaves them, make one run as they are.
+    fn files_to_keep(&self) -> Option<Vec<FileEntry>> {
+        let files = self.table.files().sorted_by_key(|file| &file.first_key).collect_vec();
+        let is_large = self.table.decoded_bytes() / files.len().max(1) as u64 > KEPT_FILE_BYTES;
+        let are_apart = files.windows(2).all(|pair| pair[0].last_key < pair[1].first_key);
+        let only_copies = self.effort == Effort::Quick && self.erased.is_none() && !self.has_old();
+        (only_copies && is_large && are_apart).then(|| files.into_iter().cloned().collect())
+    }
+
+    /// `None` if it was stopped.
+    fn rewrite(
+        &self,
+        store: &Store,
+        drafts: &DraftRun,
+        stop: &AtomicBool,
+        published_horizon: &mut Option<Micros>,
+    ) -> Result<Option<Vec<FileEntry>>> {
+        let (table, sent_through) = (&self.table, self.sent_through(store)?);
+        let (columns, size) = (stored_columns(table.schema()), (table.version_count(), table.decoded_bytes()));
+        let mut writer = DenseWriter::new(store, drafts, self.relation, columns.clone(), self.effort, size);
+        for portion in table.portions(vec![KeyRange::default()]) {
+            let slice = table.read(&portion?)?;
+            let kept = self.kept(&slice, sent_through, published_horizon)?;
+            let on_every_core = matches!(self.effort, Effort::Full | Effort::Utmost);
+            let arrays = slice.to_stored(&columns, &kept, on_every_core, &|| stop.load(Ordering::Relaxed))?;
+            let Some(arrays) = arrays else { return Ok(None) };
+            writer.write(arrays)?;
+        }
+        writer.finish().map(Some)
     }
 
     fn sent_through(&self, store: &Store) -> Result<Option<u64>> {
@@ -104,8 +134,7 @@ impl Merge {
         let commits = sent_through.map(|_| slice.commits()).transpose()?;
         let (ops, times) = (slice.ops(), slice.times());
         let mut kept = Vec::with_capacity(slice.len());
-        let firsts: Vec<_> = slice.keys().map(|versions| versions.start as u32).collect();
-        let keys = self.erased.as_ref().map(|_| slice.meta(Meta::Key, &firsts)).transpose()?;
+        let keys = self.erased.as_ref().map(|_| slice.meta(Meta::Key, slice.firsts())).transpose()?;
         for (index, versions) in slice.keys().enumerate() {
             if let Some(((prefix, keeps_delete), keys)) = self.erased.as_ref().zip(keys.as_ref())
                 && keys.as_binary::<i32>().value(index).starts_with(prefix)

@@ -28,6 +28,8 @@ use crate::{Hold, Request, Result, Snapshot, Ticket};
 
 const TICK: Duration = Duration::from_secs(1);
 const LOCAL_POLL: Duration = Duration::from_millis(200);
+/// After a commit under backlog more are likely, for this long.
+const BACKLOG_LULL: Duration = Duration::from_secs(3);
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Upkeep {
@@ -46,6 +48,8 @@ struct Shared {
     inbox: Mutex<Vec<Ticket>>,
     /// The owner has committed, so it has other uses for the cores.
     is_fed: AtomicBool,
+    /// Its last commit under backlog.
+    behind_at: Mutex<Option<Instant>>,
 }
 
 impl Upkeep {
@@ -57,6 +61,7 @@ impl Upkeep {
             seen: Mutex::default(),
             inbox: Mutex::default(),
             is_fed: AtomicBool::new(false),
+            behind_at: Mutex::default(),
         });
         let has_requests = shared.take_in()?;
         let upkeep = Self { desk: Crew::default(), lanes: Arc::default(), shared };
@@ -82,10 +87,17 @@ impl Upkeep {
             shared.merge_next(Lane::Small, stop)
         });
         let shared = Arc::clone(&self.shared);
-        self.lanes.spawn(TICK, move |stop| Ok(shared.answer_compact(stop)? || shared.merge_next(Lane::Large, stop)?));
+        self.lanes.spawn(TICK, move |stop| {
+            let is_behind = shared.behind_at.lock().is_some_and(|at| at.elapsed() < BACKLOG_LULL);
+            let lane = if is_behind { Lane::Hurried } else { Lane::Large };
+            Ok(shared.answer_compact(stop)? || shared.merge_next(lane, stop)?)
+        });
     }
 
-    pub fn after_commit(&self) {
+    pub fn after_commit(&self, is_behind: bool) {
+        if is_behind {
+            *self.shared.behind_at.lock() = Some(Instant::now());
+        }
         self.shared.is_fed.store(true, Ordering::Relaxed);
         self.lanes.wake();
     }
