@@ -87,6 +87,7 @@ impl Engine {
     }
 
     fn start(mut pipeline: Pipeline, committer: Committer, options: &Options, _lock: File) -> Result<Self> {
+        committer.writer.set_behind(true);
         let left = requests::serve(&committer.writer, Some(&options.state), &options.budget)?;
         let mut snapshot = committer.writer.snapshot();
         let binding = pipeline.bind(snapshot.catalog())?;
@@ -178,6 +179,7 @@ impl Engine {
         let has_read = self.budget.may_read(backlog) && self.sources.read(&mut self.dataflow, self.budget.read)?;
         self.progressed |= has_read | self.sources.note_paces(&mut self.dataflow);
         self.progressed |= self.sources.note_expiries(&mut self.dataflow);
+        self.committer.writer.set_behind(self.sources.are_behind());
         let has_news = self.sources.take_news();
         let situation = Situation {
             pending_bytes: self.dataflow.pending_bytes(),
@@ -219,8 +221,7 @@ impl Engine {
             self.checkpoint.clone_from(&checkpoint);
             self.is_saved = false;
             let (catalog, dropped_rejects) = (Arc::clone(&self.catalog), std::mem::take(&mut self.dropped_rejects));
-            let is_behind = self.sources.are_behind();
-            self.committer.start(Commit { catalog, versions, copies, rejects, dropped_rejects, checkpoint, is_behind });
+            self.committer.start(Commit { catalog, versions, copies, rejects, dropped_rejects, checkpoint });
         }
         Ok(())
     }
@@ -287,7 +288,8 @@ impl Engine {
     }
 
     fn is_save_due(&self) -> bool {
-        self.saved_at.is_none_or(|at| self.budget.should_save(self.dataflow.unsaved_bytes(), at.elapsed()))
+        let (unsaved, is_under_way) = (self.dataflow.unsaved_bytes(), self.dataflow.is_saving());
+        self.saved_at.is_none_or(|at| self.budget.should_save(unsaved, at.elapsed(), is_under_way))
     }
 
     /// Follows [`Engine::commit`], as each save does.

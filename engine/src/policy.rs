@@ -26,7 +26,7 @@ pub struct Budget {
     pub commit: usize,
     /// Heads, rows and indexes in memory.
     pub state: usize,
-    /// Bounds what a restart must roll forward when many rows change. As much again may be on its way to the disk.
+    /// Bounds what a restart must roll forward when many rows change.
     pub unsaved: usize,
     pub block_cache: usize,
     /// Rows of a fan-out, a rebuild or a truncate in one commit.
@@ -67,7 +67,8 @@ impl Budget {
 
     pub(crate) fn should_commit(&self, now: Situation) -> bool {
         // Large commits mean less compaction, which only a large state repays.
-        if now.pending_bytes >= self.commit.min(LEAST_FULL_COMMIT.max(now.state_bytes / 8)) {
+        let is_full = now.pending_bytes >= LEAST_FULL_COMMIT.max(now.state_bytes / 8);
+        if now.pending_bytes >= self.commit || (is_full && !now.commit_under_way) {
             return true;
         }
         let interval = match now {
@@ -82,13 +83,11 @@ impl Budget {
         now.since_commit >= interval
     }
 
-    /// Only what is saved can be evicted, so the rest must stay a small part of the state.
-    pub(crate) fn is_too_much_unsaved(&self, unsaved: usize) -> bool {
-        unsaved > self.unsaved.min(self.state / 4)
-    }
-
-    pub(crate) fn should_save(&self, unsaved: usize, since_save: Duration) -> bool {
-        self.is_too_much_unsaved(unsaved) || (unsaved > 0 && since_save > SAVE_INTERVAL)
+    /// A save would wait for one that is under way, so reading goes on a little longer.
+    pub(crate) fn should_save(&self, unsaved: usize, since_save: Duration, is_under_way: bool) -> bool {
+        // Only what is saved can be evicted, so the rest must stay a small part of the state.
+        let most = (if is_under_way { 2 * self.unsaved } else { self.unsaved }).min(self.state / 4);
+        unsaved > most || (unsaved > 0 && since_save > SAVE_INTERVAL && !is_under_way)
     }
 
     pub(crate) fn limits(&self, shard: Shard) -> Limits {

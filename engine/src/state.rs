@@ -2,6 +2,7 @@
 
 use std::fs::{File, TryLockError};
 use std::path::Path;
+use std::time::Duration;
 
 use afterimage_history::{Snapshot, Stamp};
 use afterimage_join::{Dataflow, Replay};
@@ -106,7 +107,7 @@ pub(crate) fn load(
 
 /// The old label stays, so after a crash what is written here is loaded again.
 pub(crate) fn make_room(dataflow: &mut Dataflow, budget: &Budget) -> Result<()> {
-    if budget.is_too_much_unsaved(dataflow.unsaved_bytes()) {
+    if budget.should_save(dataflow.unsaved_bytes(), Duration::ZERO, dataflow.is_saving()) {
         dataflow.begin_save(|| Ok(None))?;
     }
     Ok(dataflow.make_room(budget.state)?)

@@ -32,8 +32,6 @@ pub struct Commit {
     pub rejects: Vec<(RelationId, Reject)>,
     pub dropped_rejects: Vec<RejectId>,
     pub checkpoint: Checkpoint,
-    /// Its maker is working off a backlog, which goes before compaction.
-    pub is_behind: bool,
 }
 
 /// The one owner of a store. Dropping it without [`Writer::close`] is as safe as a crash.
@@ -64,7 +62,7 @@ impl Writer {
 
     /// `Ok` means that all of it is durable. After an error none or all of it is.
     pub fn commit(&self, commit: Commit) -> Result<Arc<Snapshot>> {
-        let Commit { catalog, versions, copies, rejects, dropped_rejects, checkpoint, is_behind } = commit;
+        let Commit { catalog, versions, copies, rejects, dropped_rejects, checkpoint } = commit;
         let drafts = self.head.drafts.begin();
         let snapshot = self.head.advance(|manifest| {
             let (number, now, first_seq) = (manifest.number, manifest.committed_at, manifest.next_seq);
@@ -95,8 +93,13 @@ impl Writer {
             }
             Ok(())
         })?;
-        self.upkeep.after_commit(is_behind);
+        self.upkeep.after_commit();
         Ok(snapshot)
+    }
+
+    /// Tells whether the owner is working off a backlog, which goes before compaction.
+    pub fn set_behind(&self, is_behind: bool) {
+        self.upkeep.set_behind(is_behind);
     }
 
     /// Whether another process has asked for something that only the writer's owner can do. It reads nothing.

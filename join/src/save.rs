@@ -52,6 +52,10 @@ impl Dataflow {
         Ok(())
     }
 
+    pub fn is_saving(&self) -> bool {
+        self.saving.0.as_ref().is_some_and(|thread| !thread.is_finished())
+    }
+
     pub fn await_save(&mut self) -> Result<()> {
         if let Some(thread) = self.saving.0.take() {
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
@@ -72,10 +76,15 @@ impl Dataflow {
         Ok(())
     }
 
-    /// Evicts the largest tables' rows first, then their heads, whose hashes stay.
+    /// Evicts the largest tables' rows first, then their heads, whose hashes stay. Small tables go last: they free
+    /// little, and joins look rows up in them all the time.
     fn shrink_to(&mut self, saved_bytes: usize) {
-        let largest_first = (0..self.tables.len()).sorted_by_key(|&at| self.tables[at].rows.memory_bytes()).rev();
-        for (heads, at) in [false, true].into_iter().cartesian_product(largest_first.collect_vec()) {
+        let bytes = |at: &usize| self.tables[*at].rows.memory_bytes();
+        let largest_first = (0..self.tables.len()).sorted_by_key(bytes).rev();
+        let (large, small): (Vec<_>, Vec<_>) = largest_first.partition(|at| bytes(at) > saved_bytes / 8);
+        for (heads, at) in
+            [large, small].into_iter().flat_map(|tables| [false, true].into_iter().cartesian_product(tables))
+        {
             let cold_elsewhere = self.tables.iter().map(|table| table.rows.cold_bytes()).sum::<usize>()
                 - self.tables[at].rows.cold_bytes();
             match heads {

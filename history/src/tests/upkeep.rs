@@ -23,11 +23,12 @@ fn many_small_commits_leave_few_files() {
 }
 
 #[test]
-fn the_files_of_a_load_become_few_runs_without_being_rewritten() {
+fn the_files_of_a_load_become_one_run_without_being_rewritten() {
     let (_folder, store) = new_store();
     let catalog = Arc::new(catalog_of(vec![column(1, "id", Type::Int), column(2, "text", Type::String)]));
     let (writer, mut rows) = (Writer::open(&store).unwrap(), Vec::new());
-    for id in 0..25 {
+    writer.set_behind(true);
+    for id in 0..8 {
         let mut row = RowBuilder::default();
         row.integer(id);
         row.bytes(&vec![b'a'; 5 << 20]);
@@ -36,12 +37,12 @@ fn the_files_of_a_load_become_few_runs_without_being_rewritten() {
         let (time, source_time, ordinal, position, partition) = Default::default();
         let version = Version { key, time, source_time, ordinal, op: Op::Insert, position, partition, row, changed };
         let (catalog, versions) = (Arc::clone(&catalog), vec![(ITEMS, vec![version])]);
-        writer.commit(Commit { catalog, versions, is_behind: true, ..Commit::default() }).unwrap();
+        writer.commit(Commit { catalog, versions, ..Commit::default() }).unwrap();
     }
-    while writer.snapshot().table(ITEMS).unwrap().run_count() == 25 {
+    while writer.snapshot().table(ITEMS).unwrap().run_count() > 1 {
         std::thread::sleep(Duration::from_millis(10));
     }
-    assert_eq!(store.list("data").unwrap().len(), 25);
+    assert_eq!(store.list("data").unwrap().len(), 8);
     assert!(latest(&writer.snapshot()).unwrap().into_iter().filter_map(|held| held.row).eq(rows));
 }
 

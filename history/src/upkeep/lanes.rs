@@ -14,6 +14,8 @@ use crate::manifest::Run;
 
 /// A merge of fewer decoded bytes is over in a moment, and its run will soon be merged again.
 const SMALL_BYTES: u64 = 4 << 20;
+/// A run this large that was written in a hurry is made dense once there is time.
+const LIGHT_BYTES: u64 = 64 << 20;
 /// Old versions are folded away this many times in each retention period.
 const FOLDS: i64 = 10;
 
@@ -48,10 +50,20 @@ pub fn plan(snapshot: &Snapshot, id: RelationId, claimed: &[Arc<Run>], lane: Lan
         let has_old = files.any(|file| file.earliest <= horizon && Some(file.latest) > stored.horizon);
         (is_due && has_old).then_some(0..sizes.len())
     };
+    let light = || {
+        let is_light = |run: &Arc<Run>| !run.dense && run.decoded_bytes() > LIGHT_BYTES;
+        stored.runs[first_free..].iter().position(is_light).map(|first| first..sizes.len())
+    };
+    let merge =
+        |runs: Range<usize>, effort| Merge::of(snapshot, id, first_free + runs.start..first_free + runs.end, effort);
+    let free_of_cost =
+        || policy::due(&sizes).filter(|runs| merge(runs.clone(), Effort::Quick).is_some_and(|it| it.keeps_files()));
     let runs = match lane {
         Lane::Small => small(),
-        Lane::Large => expired().or_else(|| policy::due(&sizes).filter(|runs| !is_small(runs))),
-        Lane::Hurried => expired().or_else(|| policy::overdue(&sizes).filter(|runs| !is_small(runs))),
+        Lane::Large => expired().or_else(|| policy::due(&sizes).filter(|runs| !is_small(runs))).or_else(light),
+        Lane::Hurried => {
+            expired().or_else(free_of_cost).or_else(|| policy::overdue(&sizes).filter(|runs| !is_small(runs)))
+        }
         Lane::Closing => expired().or_else(small).or_else(|| policy::overdue(&sizes)),
     }?;
     let effort = match lane {
@@ -60,5 +72,5 @@ pub fn plan(snapshot: &Snapshot, id: RelationId, claimed: &[Arc<Run>], lane: Lan
         Lane::Closing => Effort::Full,
         Lane::Small | Lane::Large | Lane::Hurried => Effort::Patient,
     };
-    Merge::of(snapshot, id, first_free + runs.start..first_free + runs.end, effort)
+    merge(runs, effort)
 }

@@ -63,9 +63,9 @@ impl Merge {
     /// Commits the merged run, unless `stop` is raised first.
     pub fn run(self, head: &Head, stop: &AtomicBool) -> Result<()> {
         let (runs, drafts, mut published_horizon) = (&*self.table.runs, head.drafts.begin(), None);
-        let files = match self.files_to_keep() {
-            None => self.rewrite(&head.store, &drafts, stop, &mut published_horizon)?,
-            kept => kept,
+        let files = match self.keeps_files() {
+            true => Some(self.files_in_order().cloned().collect()),
+            false => self.rewrite(&head.store, &drafts, stop, &mut published_horizon)?,
         };
         let Some(files) = files else { return Ok(()) };
         let last_commit = runs.iter().map(|run| run.last_commit).max().unwrap_or_default();
@@ -86,12 +86,15 @@ impl Merge {
     }
 
     /// Large files of different keys, as a load or a stream leaves them, make one run as they are.
-    fn files_to_keep(&self) -> Option<Vec<FileEntry>> {
-        let files = self.table.files().sorted_by_key(|file| &file.first_key).collect_vec();
-        let is_large = self.table.decoded_bytes() / files.len().max(1) as u64 > KEPT_FILE_BYTES;
-        let are_apart = files.windows(2).all(|pair| pair[0].last_key < pair[1].first_key);
+    pub fn keeps_files(&self) -> bool {
+        let is_fit = |run: &Arc<Run>| !run.dense && run.decoded_bytes() > KEPT_FILE_BYTES * run.files.len() as u64;
+        let are_apart = || self.files_in_order().tuple_windows().all(|(a, b)| a.last_key < b.first_key);
         let only_copies = self.effort == Effort::Quick && self.erased.is_none() && !self.has_old();
-        (only_copies && is_large && are_apart).then(|| files.into_iter().cloned().collect())
+        only_copies && self.table.runs.iter().all(is_fit) && are_apart()
+    }
+
+    fn files_in_order(&self) -> impl Iterator<Item = &FileEntry> {
+        self.table.files().sorted_by_key(|file| &file.first_key)
     }
 
     /// `None` if it was stopped.

@@ -28,7 +28,7 @@ use crate::{Hold, Request, Result, Snapshot, Ticket};
 
 const TICK: Duration = Duration::from_secs(1);
 const LOCAL_POLL: Duration = Duration::from_millis(200);
-/// After a commit under backlog more are likely, for this long.
+/// After a backlog another is likely, for this long.
 const BACKLOG_LULL: Duration = Duration::from_secs(3);
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 
@@ -48,8 +48,8 @@ struct Shared {
     inbox: Mutex<Vec<Ticket>>,
     /// The owner has committed, so it has other uses for the cores.
     is_fed: AtomicBool,
-    /// Its last commit under backlog.
-    behind_at: Mutex<Option<Instant>>,
+    /// From when the owner can spare the cores. `None` while it works off a backlog.
+    calm_from: Mutex<Option<Instant>>,
 }
 
 impl Upkeep {
@@ -61,7 +61,7 @@ impl Upkeep {
             seen: Mutex::default(),
             inbox: Mutex::default(),
             is_fed: AtomicBool::new(false),
-            behind_at: Mutex::default(),
+            calm_from: Mutex::new(Some(Instant::now())),
         });
         let has_requests = shared.take_in()?;
         let upkeep = Self { desk: Crew::default(), lanes: Arc::default(), shared };
@@ -88,16 +88,18 @@ impl Upkeep {
         });
         let shared = Arc::clone(&self.shared);
         self.lanes.spawn(TICK, move |stop| {
-            let is_behind = shared.behind_at.lock().is_some_and(|at| at.elapsed() < BACKLOG_LULL);
-            let lane = if is_behind { Lane::Hurried } else { Lane::Large };
+            let is_calm = shared.calm_from.lock().is_some_and(|from| from <= Instant::now());
+            let lane = if is_calm { Lane::Large } else { Lane::Hurried };
             Ok(shared.answer_compact(stop)? || shared.merge_next(lane, stop)?)
         });
     }
 
-    pub fn after_commit(&self, is_behind: bool) {
-        if is_behind {
-            *self.shared.behind_at.lock() = Some(Instant::now());
-        }
+    pub fn set_behind(&self, is_behind: bool) {
+        let mut calm_from = self.shared.calm_from.lock();
+        *calm_from = (!is_behind).then(|| calm_from.unwrap_or_else(|| Instant::now() + BACKLOG_LULL));
+    }
+
+    pub fn after_commit(&self) {
         self.shared.is_fed.store(true, Ordering::Relaxed);
         self.lanes.wake();
     }
