@@ -205,7 +205,7 @@ impl Derive {
         let root_before = root.delta.map_or(root_now, |delta| delta.before.as_ref());
         let mut settle = |key: &Key, new: Option<Option<Row>>, scratch: &mut RowBuilder| -> Result<()> {
             let old = own.rows.held(key)?;
-            let held = new.unwrap_or_else(|| old.as_ref().map(|(_, held)| held.clone()));
+            let held = new.unwrap_or_else(|| old.clone().map(|old| self.layout.held_part(old, scratch)));
             let same_held =
                 old.as_ref().map(|(is_whole, row)| (*is_whole, row)) == held.as_ref().map(|row| (false, row));
             if same_held && root.delta.is_none() {

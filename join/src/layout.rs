@@ -60,6 +60,11 @@ impl Layout {
         out.finish()
     }
 
+    /// Of a row after whether it is whole. One can outlast its rebuild, in state that was saved during that.
+    pub fn held_part(&self, (is_whole, row): (bool, Row), out: &mut RowBuilder) -> Row {
+        if is_whole { self.strip(&row, out) } else { row }
+    }
+
     /// The part of a whole row that is held.
     pub fn strip(&self, whole: &Row, out: &mut RowBuilder) -> Row {
         let mut cells = whole.cells();

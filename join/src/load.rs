@@ -22,10 +22,7 @@ impl Dataflow {
     pub fn loaded_row(&self, table: usize, key: &Key) -> Result<Option<Row>> {
         let own = &self.tables[table];
         match self.loaded_layout(table) {
-            Some(layout) => Ok(own.rows.held(key)?.map(|(is_whole, row)| match is_whole {
-                true => layout.strip(&row, &mut RowBuilder::default()),
-                false => row,
-            })),
+            Some(layout) => Ok(own.rows.held(key)?.map(|held| layout.held_part(held, &mut RowBuilder::default()))),
             None if own.is_rebuilding() => Ok(None),
             None => self.present().row(table, key),
         }
