@@ -46,7 +46,7 @@ fn a_rebuild_that_was_saved_halfway_leaves_rows_that_later_changes_keep_right() 
     let options = Options { budget: Budget { slice_rows: 1, ..Budget::within(1 << 27) }, ..rig.options() };
     // No run stops cleanly, so the only save is the one at the start of the rebuild.
     for (name, price) in [("'x'", 10), ("lower('X')", 10), ("lower('X')", 20)] {
-        (1..=5).for_each(|id| rig.scratch.append("items.jsonl", &format!("{}\n", json!({"id": id, "price": price}))));
+        (1..=5).for_each(|id| rig.scratch.append("items.jsonl", format!("{}\n", json!({"id": id, "price": price}))));
         let mut engine = Engine::open(rig.parse(&pipeline(name)).unwrap(), &rig.store(), &options).unwrap();
         while engine.step().unwrap() == Step::Working {}
     }
