@@ -145,7 +145,11 @@ impl Manifest {
         if checksum(envelope.commit.get().as_bytes()) != envelope.checksum {
             return Err(store.damaged(path, "its checksum is wrong"));
         }
-        serde_json::from_str(envelope.commit.get()).map_err(damaged)
+        let manifest: Self = serde_json::from_str(envelope.commit.get()).map_err(damaged)?;
+        if let Some(file) = manifest.files().find(|file| file.tail > file.bytes) {
+            return Err(store.damaged(path, format!("it puts the footer of {} past that file's end", file.path)));
+        }
+        Ok(manifest)
     }
 }
 

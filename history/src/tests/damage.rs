@@ -1,10 +1,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use tempfile::TempDir;
 
 use super::fixture::*;
+use crate::manifest::Manifest;
 use crate::{HistoryError, Writer};
 
 /// One file is large enough to be read in parts, and one is read whole.
@@ -51,6 +53,16 @@ fn a_damaged_file_is_named_and_never_gives_other_rows() {
         assert!(read().is_err_and(|error| is_named(&error)), "{path:?} removed");
         fs::write(&path, whole).unwrap();
     }
+}
+
+#[test]
+fn a_manifest_that_puts_a_footer_past_its_file_is_damaged() {
+    let (folder, _) = filled();
+    let store = reopen(&folder);
+    let mut manifest = Manifest::clone(&store.snapshot().unwrap().unwrap().manifest);
+    let run = Arc::make_mut(&mut manifest.tables.get_mut(&ITEMS).unwrap().runs[0]);
+    run.files[0].tail = run.files[0].bytes + 1;
+    assert!(matches!(store.snapshot_from(&manifest.encode().unwrap()), Err(HistoryError::Damaged { .. })));
 }
 
 #[test]
