@@ -194,10 +194,12 @@ impl Engine {
         if has_ended || has_news || self.is_save_due() || self.budget.should_commit(situation) {
             self.commit()?;
             self.save_if_due()?;
-        } else if !has_read {
-            std::thread::sleep(IDLE_PAUSE);
+        } else {
+            self.make_room()?;
+            if !has_read {
+                std::thread::sleep(IDLE_PAUSE);
+            }
         }
-        self.make_room()?;
         // The last commit leaves its fan-outs, if any, to the steps that follow.
         let is_done = has_ended && self.dataflow.backlog() == 0 && self.dataflow.next_replay().is_none();
         Ok(if is_done { Step::Ended } else { Step::Working })

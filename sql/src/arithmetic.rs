@@ -204,18 +204,13 @@ fn float_to_become(types: &[DataType]) -> Option<DataType> {
 
 /// The same for `VALUES`, whose types are settled before any plan is analysed. Only their spelling tells them here.
 pub(crate) fn spell_floats_alike(values: &mut ast::Values) {
-    let is_float = |part: &ast::Expr| match part {
+    let is_float = |value: &ast::Expr| match if let ast::Expr::UnaryOp { expr, .. } = value { expr } else { value } {
         ast::Expr::TypedString(ast::TypedString { data_type, .. }) | ast::Expr::Cast { data_type, .. } => {
             matches!(data_type, ast::DataType::Double(_) | ast::DataType::DoublePrecision)
         }
         _ => false,
     };
-    let unsigned = |value: &ast::Expr| match value {
-        ast::Expr::UnaryOp { expr, .. } => ast::Expr::clone(expr),
-        _ => value.clone(),
-    };
-    let floats = values.rows.iter().flat_map(|row| row.iter().positions(|value| is_float(&unsigned(value))));
-    let floats: HashSet<_> = floats.collect();
+    let floats: HashSet<_> = values.rows.iter().flat_map(|row| row.iter().positions(is_float)).collect();
     for (at, value) in values.rows.iter_mut().flat_map(|row| row.iter_mut().enumerate()) {
         if floats.contains(&at) {
             let (expr, data_type) = (Box::new(value.clone()), ast::DataType::DoublePrecision);
